@@ -1,0 +1,2 @@
+class WeightsError(ValueError):
+    """Pretrained weights could not be fetched, read or matched to the backbone."""

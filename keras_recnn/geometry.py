@@ -1,0 +1,97 @@
+"""Direction, centre, disc and turning, defined once.
+
+Angles are degrees, counter-clockwise as seen on screen, like Pillow's `rotate`. Images are
+[batch, height, width, channels] and turn about the middle of the frame. A *warp* is a 2×2 matrix
+that takes an output pixel's (x, y) offset from the middle, y pointing down, to the offset it is
+read from. So warping by A and then by B is the warp A @ B, and a warp's transpose undoes it.
+"""
+
+import numpy as np
+from keras import ops
+from numpy.typing import ArrayLike
+
+from .base import Tensor
+
+
+def rotation(angle_degrees: ArrayLike) -> np.ndarray:
+    """The warps, [..., 2, 2], that turn by these angles. Quarter turns come out exact."""
+    radians = np.deg2rad(np.asarray(angle_degrees, "float64"))
+    cos, sin = np.round(np.cos(radians), 12), np.round(np.sin(radians), 12)
+    return np.stack([cos, -sin, sin, cos], -1).reshape(*radians.shape, 2, 2).astype("float32")
+
+
+MIRROR = np.diag([-1, 1]).astype("float32")
+
+
+def symmetries(mirror: bool) -> np.ndarray:
+    """The warps that map a square's pixels onto each other: four turns, or eight with mirrors."""
+    turns = rotation([0, 90, 180, 270])
+    return np.concatenate([turns, MIRROR @ turns]) if mirror else turns
+
+
+def offsets(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Every pixel's x and y offset from the middle, flattened row by row."""
+    y, x = np.mgrid[:height, :width].reshape(2, -1).astype("float32")
+    return x - (width - 1) / 2, y - (height - 1) / 2
+
+
+def disc(size: int) -> np.ndarray:
+    """A [size, size, 1] mask of the inscribed disc.
+
+    It stops a pixel and a half short of the frame, as far as the resize reaches when it shrinks,
+    so that nothing from outside the original's disc shows inside it.
+    """
+    return (np.hypot(*offsets(size, size)) <= size / 2 - 1.5).reshape(size, size, 1)
+
+
+def turning_matrices(height: int, width: int, angles_degrees: ArrayLike) -> np.ndarray:
+    """Bilinear turning of a small map as constant matrices, [angles, output, input] positions.
+
+    The map keeps its size, and what comes in from outside is zero.
+    """
+    x, y = offsets(height, width)
+    read = rotation(angles_degrees) @ np.stack([x, y])
+    near_x = np.maximum(0, 1 - np.abs(read[:, 0, :, None] - x))
+    near_y = np.maximum(0, 1 - np.abs(read[:, 1, :, None] - y))
+    return (near_x * near_y).astype("float32")
+
+
+def _read_positions(size: int, warps: Tensor) -> tuple[Tensor, Tensor]:
+    # Products and sums, not a matmul: a GPU's reduced-precision matmul would misplace pixels.
+    line = ops.convert_to_tensor(offsets(1, size)[0])
+    x, y = line[None, None, :], line[None, :, None]
+    entries = ops.unstack(ops.reshape(warps, (-1, 4, 1, 1)), 4, axis=1)
+    middle = (size - 1) / 2
+    return entries[0] * x + (entries[1] * y + middle), entries[2] * x + (entries[3] * y + middle)
+
+
+def _pixels_at(images: Tensor, columns: Tensor, rows: Tensor) -> Tensor:
+    _, size, _, channels = images.shape
+    starts = ops.arange(ops.shape(images)[0], dtype="int32")[:, None, None] * (size * size)
+    flat = ops.cast(rows * size + columns, "int32") + starts
+    return ops.take(ops.reshape(images, (-1, channels)), flat, axis=0)
+
+
+def permute(images: Tensor, warps: Tensor) -> Tensor:
+    """Applies one of the `symmetries` to each square image. Values move and do not change."""
+    return _pixels_at(images, *_read_positions(images.shape[1], warps))
+
+
+def warp(images: Tensor, warps: Tensor) -> Tensor:
+    """Warps each square image bilinearly by its own matrix, filling corners by reflection."""
+    last = images.shape[1] - 1
+    x, y = (last - ops.abs(last - ops.abs(p)) for p in _read_positions(last + 1, warps))
+    left, top = ops.minimum(ops.floor(x), last - 1), ops.minimum(ops.floor(y), last - 1)
+    across, down = (x - left)[..., None], (y - top)[..., None]
+    upper, lower = (
+        _pixels_at(images, left, row) * (1 - across) + _pixels_at(images, left + 1, row) * across
+        for row in (top, top + 1)
+    )
+    return upper * (1 - down) + lower * down
+
+
+def inside_frame(size: int, warps: Tensor) -> Tensor:
+    """[batch, size, size, 1]: one where a warp reads from within the frame, zero in the corners."""
+    middle = (size - 1) / 2
+    x, y = (ops.clip(middle + 1 - ops.abs(p - middle), 0, 1) for p in _read_positions(size, warps))
+    return (x * y)[..., None]

@@ -1,0 +1,134 @@
+"""The whole fixed-shape model: scale, pose, views, trunk, head and calibration."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops
+
+from ..base import Tensor, check_positive, register
+from ..layers import BandScaling, CanonicalPose, Decision, Familiarity
+from .heads import Head
+
+_PARTS = ("scaling", "pose", "trunk", "head", "decision", "familiarity")
+
+
+@register
+class Classifier(keras.Model):
+    """Decoded, resized images, [batch, size, size, bands], to calibrated probabilities.
+
+    The cut between `trunk` and `head` is where a frozen trunk's output can be cached.
+
+    Args:
+        scaling: for deep images; None takes the pixels as they are, from 0 to 255.
+        views: how many evenly spaced turns of the posed image are averaged, as logits.
+        metadata: any JSON that should travel with the model, such as how its images are read.
+    """
+
+    def __init__(
+        self,
+        scaling: BandScaling | None,
+        pose: CanonicalPose,
+        trunk: keras.Model,
+        head: Head,
+        decision: Decision,
+        familiarity: Familiarity,
+        views: int = 1,
+        metadata: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.scaling, self.pose, self.trunk, self.head = scaling, pose, trunk, head
+        self.decision, self.familiarity = decision, familiarity
+        self.views = check_positive("views", views)
+        self._metadata = json.dumps(metadata or {})  # As text, which Keras does not track.
+        shapes = (
+            (pose, trunk.input_shape),
+            (head, trunk.output_shape),
+            (decision, (None, head.num_classes)),
+            (familiarity, (None, trunk.output_shape[-1])),
+        )
+        for layer, shape in shapes:
+            if not layer.built:
+                layer.build(shape)
+        self.built = True
+
+    @property
+    def input_shape(self) -> tuple[Any, ...]:
+        return tuple(self.trunk.input_shape)
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(self.decision.class_names)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return dict(json.loads(self._metadata))
+
+    def call(self, images: Tensor) -> Tensor:
+        return self.analyse(images)["probabilities"]
+
+    def scale(self, images: Tensor) -> Tensor:
+        images = ops.cast(images, "float32")
+        return images if self.scaling is None else self.scaling(images)
+
+    def analyse(
+        self,
+        images: Tensor,
+        views: int | None = None,
+        trunk: Callable[[Tensor], Tensor] | None = None,
+    ) -> dict[str, Tensor]:
+        """All that `judge` gives, and the `warps`, [batch, views, 2, 2], that led to each view.
+
+        `trunk` may stand in for the model's own, such as a compiled copy of it.
+        """
+        if tuple(images.shape[1:]) != self.input_shape[1:]:
+            raise ValueError(
+                f"The model takes images of shape {self.input_shape}, but got {tuple(images.shape)}. "
+                "`recnn_pipelines.load_run` predicts on images of any size."
+            )
+        views = views or self.views
+        posed, warps = self.pose.views(self.scale(images), views)
+        features = (self.trunk if trunk is None else trunk)(posed)
+        return {**self.judge(features, views), "warps": ops.reshape(warps, (-1, views, 2, 2))}
+
+    def judge(self, features: Tensor, views: int) -> dict[str, Tensor]:
+        """Everything after the cut, from the trunk's output for `views` views of each image.
+
+        `heat`, [batch, views, height, width], is each position's share of the chosen class's logit
+        less its share of the mean logit, which a softmax ignores.
+        """
+
+        def by_image(batch: Tensor) -> Tensor:
+            return ops.reshape(batch, (-1, views, *batch.shape[1:]))
+
+        both_logits = ops.mean(by_image(self.head(features)), 1)
+        probabilities, index = self.decision(both_logits[:, 0])
+        embedding = ops.mean(by_image(self.head.embed(features)), 1)
+        unfamiliar_score, unfamiliar = self.familiarity(embedding)
+        chosen = ops.cast(ops.one_hot(index, self.head.num_classes), "float32")
+        contrast = (chosen - 1 / self.head.num_classes)[:, None, None, None, :]
+        return {
+            "logits": both_logits[:, 0],
+            "rotation_logits": both_logits[:, 1],
+            "probabilities": probabilities,
+            "index": index,
+            "confidence": ops.sum(probabilities * chosen, -1),
+            "embedding": embedding,
+            "unfamiliar_score": unfamiliar_score,
+            "unfamiliar": unfamiliar,
+            "heat": ops.sum(by_image(self.head.shares(features)) * contrast, -1) / views,
+        }
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (input_shape[0], self.head.num_classes)
+
+    def get_config(self) -> dict[str, Any]:
+        parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS}
+        return {**parts, "name": self.name, "views": self.views, "metadata": self.metadata}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Classifier":
+        parts = {name: keras.saving.deserialize_keras_object(config[name]) for name in _PARTS}
+        return cls(**{**config, **parts})

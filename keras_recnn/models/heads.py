@@ -1,0 +1,153 @@
+"""From a feature map to logits: RE-CNN's head, and plain pooling to compare it with."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from ..base import Shape, Tensor, check_map, check_positive, child_policy, register
+from ..layers import (
+    KeyInstanceAggregation,
+    KeyInstanceSelection,
+    MultiAngleCCM,
+    SemanticFusion,
+    Standardise,
+)
+
+
+class Head(keras.Layer):
+    """A feature map, [batch, height, width, channels], to [batch, 2, classes].
+
+    The two rows are the class logits and the rotation logits. Features first pass `standardise`,
+    which changes nothing until its statistics are set.
+    """
+
+    confidence: MultiAngleCCM
+
+    def __init__(self, num_classes: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.num_classes = check_positive("num_classes", num_classes)
+        self.standardise = Standardise(name="standardise", **child_policy(self))
+
+    def build(self, input_shape: Shape) -> None:
+        check_map(self, input_shape)
+        self.standardise.build(input_shape)
+        self.confidence.build(input_shape)
+
+    def resting_weights(self) -> np.ndarray:
+        """How much each position counts in a logit while attention is even."""
+        raise NotImplementedError
+
+    def shares(self, features: Tensor) -> Tensor:
+        """Each position's share of each class logit, [batch, height, width, classes].
+
+        Summed over positions they give the logits.
+        """
+        raise NotImplementedError
+
+    def embed(self, features: Tensor) -> Tensor:
+        """[batch, channels]: the average of the map that an untrained head classifies."""
+        weights = self.resting_weights()
+        flat = ops.reshape(features, (-1, len(weights), features.shape[-1]))
+        return ops.sum(flat * (weights / weights.sum())[:, None], 1)
+
+    def start_from(
+        self, mean: np.ndarray, deviation: np.ndarray, kernel: np.ndarray, bias: np.ndarray
+    ) -> None:
+        """Makes the logits ((embedding − mean) / deviation) @ kernel + bias, at even attention."""
+        total = self.resting_weights().sum()
+        # The kernel's size moves into the gain, so a learning rate means the same on any data.
+        size = float(np.sqrt(np.mean(np.square(kernel)))) or 1.0
+        self.standardise.set_weights([mean, size / (total * deviation)])
+        self.confidence.set_weights([kernel / size, bias / total])
+
+    def compute_output_spec(self, features: Tensor) -> Tensor:
+        return keras.KerasTensor((features.shape[0], 2, self.num_classes), self.variable_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "num_classes": self.num_classes}
+
+
+@register
+class RECNNHead(Head):
+    """The paper's four layers in order (Eq. 5 to 14).
+
+    With a step that divides 90°, a quarter turn of a square *feature map* only reorders the turned
+    copies, except that the one counted twice changes; the class logits are then unchanged exactly
+    at even attention, and closely otherwise. Turning the *image* is another matter, since no
+    ordinary backbone is equivariant: `CanonicalPose` sees to that.
+    """
+
+    def __init__(self, num_classes: int, angle_step_degrees: float = 45, **kwargs: Any) -> None:
+        super().__init__(num_classes, **kwargs)
+        policy = child_policy(self)
+        self.confidence = MultiAngleCCM(num_classes, angle_step_degrees, name="ccm", **policy)
+        self.selection = KeyInstanceSelection(name="selection", **policy)
+        self.aggregation = KeyInstanceAggregation(name="aggregation", **policy)
+        self.fusion = SemanticFusion(name="fusion", **policy)
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        self.selection.build(self.confidence.compute_output_shape(input_shape))
+
+    def call(self, features: Tensor) -> Tensor:
+        copies = self.confidence(self.standardise(features))
+        return ops.stack(self.fusion(self.aggregation([copies, *self.selection(copies)])), 1)
+
+    def resting_weights(self) -> np.ndarray:
+        turns = self.confidence.turns
+        return np.asarray((1 + turns.sum((0, 1))) / turns.shape[1], "float32")
+
+    def shares(self, features: Tensor) -> Tensor:
+        copies = self.confidence(self.standardise(features))
+        copy_weights, sum_weights = self.selection(copies)
+        # β weighs the sum of the turned copies, so it is carried back through every turn.
+        all_turns = ops.cast(self.confidence.turns.sum(0), copies.dtype)
+        carried = ops.matmul(ops.reshape(sum_weights, (-1, all_turns.shape[0])), all_turns)
+        return (copy_weights[:, 0] + ops.reshape(carried, (-1, *sum_weights.shape[1:]))) * copies[
+            :, 0
+        ]
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "angle_step_degrees": self.confidence.angle_step_degrees}
+
+
+@register
+class PoolHead(Head):
+    """Global average pooling and a linear layer. Its rotation logits are zero."""
+
+    def __init__(self, num_classes: int, **kwargs: Any) -> None:
+        super().__init__(num_classes, **kwargs)
+        self.confidence = MultiAngleCCM(num_classes, 360, name="ccm", **child_policy(self))
+
+    def call(self, features: Tensor) -> Tensor:
+        logits = ops.sum(ops.cast(self.shares(features), self.variable_dtype), (1, 2))
+        return ops.stack([logits, ops.zeros_like(logits)], 1)
+
+    def resting_weights(self) -> np.ndarray:
+        positions = self.confidence.turns.shape[1]
+        return np.full(positions, 1 / positions, "float32")
+
+    def shares(self, features: Tensor) -> Tensor:
+        return self.confidence(self.standardise(features))[:, 0] / self.confidence.turns.shape[1]
+
+
+def add_recnn_head(
+    backbone: keras.Model, num_classes: int, angle_step_degrees: float = 45, dropout: float = 0.2
+) -> keras.Model:
+    """Puts RE-CNN's head on any model that gives a [batch, height, width, channels] map.
+
+    The result returns [batch, 2, classes], as `SemanticFusionLoss` takes it. The class logits are
+    `output[:, 0]`.
+
+    >>> images = keras.Input((32, 32, 3))
+    >>> backbone = keras.Model(images, keras.layers.Conv2D(8, 4, strides=4)(images))
+    >>> add_recnn_head(backbone, num_classes=5).output_shape
+    (None, 2, 5)
+    """
+    if len(backbone.outputs) != 1:
+        raise ValueError(f"`backbone` needs one output, but has {len(backbone.outputs)}.")
+    features = keras.layers.Dropout(dropout, name="recnn_dropout")(backbone.outputs[0])
+    logits = RECNNHead(num_classes, angle_step_degrees, name="recnn_head")(features)
+    return keras.Model(backbone.input, logits, name=f"{backbone.name}_recnn")

@@ -1,0 +1,28 @@
+"""Files in, files out: training, evaluation, prediction and export for keras-recnn.
+
+Installed as `recnn_pipelines`. The names below load on first use, so that importing the package,
+as the command line does, costs neither NumPy nor TensorFlow.
+"""
+
+import importlib
+from typing import Any
+
+from .errors import UserError
+
+_HOMES = {
+    "classify_scene": ".inference.scene",
+    "compare": ".evaluation.compare",
+    "evaluate": ".evaluation.evaluate",
+    "export": ".inference.export",
+    "inspect": ".data.inspection",
+    "load_run": ".inference.predictor",
+    "predict": ".inference.predict",
+    "train": ".training.train",
+}
+__all__ = ["UserError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name], __name__), name)

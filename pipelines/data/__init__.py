@@ -1,0 +1,1 @@
+"""source -> manifest -> records -> split -> batches."""

@@ -1,0 +1,140 @@
+"""A source made ready: its usable samples, their records, and what was noticed on the way."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..config import DataOptions
+from ..errors import UserError, listing
+from .manifest import Manifest, Sample
+from .reading import Reading
+from .records import Records, open_records
+from .split import units_of
+
+
+@dataclass
+class Dataset:
+    name: str
+    samples: list[Sample]
+    records: Records
+    rows: np.ndarray  # Each sample's record.
+    problems: list[tuple[str, str]]
+    notes: list[str]
+
+    @property
+    def facts(self) -> np.ndarray:
+        return np.asarray(self.records.facts[self.rows])
+
+    @property
+    def copies(self) -> np.ndarray:
+        return np.asarray(self.records.copies[self.rows])
+
+    def images(self, indices: np.ndarray) -> np.ndarray:
+        return self.records.batch(self.rows[indices])
+
+    def labels(self, classes: list[str]) -> np.ndarray:
+        number = {name: index for index, name in enumerate(classes)}
+        return np.array([number[sample.label] for sample in self.samples], "int32")
+
+    def units(self) -> np.ndarray:
+        """A label for each sample, shared by those that are not independent of it."""
+        return units_of([sample.group for sample in self.samples], self.copies)
+
+    def subset(self, indices: np.ndarray) -> "Dataset":
+        samples = [self.samples[index] for index in indices]
+        return dataclasses.replace(self, samples=samples, rows=self.rows[indices])
+
+    def split(self, name: str) -> "Dataset":
+        return self.subset(np.flatnonzero([sample.split == name for sample in self.samples]))
+
+    def duplicate_sets(self) -> list[list[Sample]]:
+        copies, sets = self.copies, defaultdict(list)
+        for index in np.flatnonzero(np.bincount(copies)[copies] > 1):
+            sets[copies[index]].append(self.samples[index])
+        return list(sets.values())
+
+    def require_usable(self, skip: bool) -> None:
+        """Stops with every problem at once, unless they may be skipped."""
+        if self.problems and not (skip and self.samples):
+            lines = "".join(f"\n  {where}: {cause}" for where, cause in self.problems)
+            raise UserError(
+                f"{len(self.problems):,} of the files or rows cannot be used; correct them, or "
+                f"pass --skip-unreadable to go on without them.{lines}"
+            )
+
+
+def open_dataset(
+    manifest: Manifest,
+    reading: Reading,
+    adopt_kind: bool = False,
+    meanwhile: Callable[[], object] = lambda: None,
+) -> Dataset:
+    """Reads a manifest's images. With `adopt_kind` they decide the reading's bands and depth."""
+    paths = [sample.path for sample in manifest.samples]
+    records = open_records(paths, reading, manifest.name, meanwhile)
+    if adopt_kind:
+        # If the last band is data in many files, it is data where it happens to look like a mask.
+        if records.facts["alpha_kept"].mean() > 0.1:
+            reading = dataclasses.replace(reading, alpha_is_band=True)
+            bands = records.facts["bands"][records.readable()]
+            if bands.min() < bands.max():
+                records = open_records(paths, reading, manifest.name)
+            records.reading = reading
+        records.adopt_usual_kind()
+    problems = records.problems()
+    rows = [row for row in range(len(paths)) if row not in problems]
+    return Dataset(
+        manifest.name,
+        [manifest.samples[row] for row in rows],
+        records,
+        np.array(rows, int),
+        manifest.problems + [(paths[row], problems[row]) for row in sorted(problems)],
+        list(manifest.notes),
+    )
+
+
+def reading_for(options: DataOptions, size: int, field: str) -> Reading:
+    return Reading(size, field, options.bands, options.nodata)
+
+
+def duplicate_notes(sets: list[list[Sample]]) -> list[str]:
+    if not sets:
+        return []
+    notes = [
+        f"{sum(map(len, sets)):,} images are copies of one another, in {len(sets):,} sets; no set "
+        "is spread over splits."
+    ]
+    if mixed := [copies for copies in sets if len({sample.label for sample in copies}) > 1]:
+        shown = [" = ".join(sample.path for sample in copies[:3]) for copies in mixed]
+        notes.append(
+            f"{len(mixed):,} sets of duplicates have different labels: {listing(shown, 2)}."
+        )
+    return notes
+
+
+def size_note(dataset: Dataset) -> list[str]:
+    """A warning if the size of an image gives its label away."""
+    from sklearn.metrics import balanced_accuracy_score
+    from sklearn.tree import DecisionTreeClassifier
+
+    order = np.random.default_rng(0).permutation(len(dataset.samples))[:4000]
+    facts = dataset.facts[order]
+    sizes = np.stack([facts["height"], facts["width"], facts["height"] / facts["width"]], 1)
+    labels = np.array([dataset.samples[index].label for index in order])
+    half, classes = len(order) // 2, len(set(labels))
+    if half < 5 * classes or set(labels[:half]) != set(labels[half:]) or not np.ptp(sizes, 0).any():
+        return []
+    tree = DecisionTreeClassifier(
+        max_leaf_nodes=2 * classes, class_weight="balanced", random_state=0
+    )
+    guesses = tree.fit(sizes[:half], labels[:half]).predict(sizes[half:])
+    score, chance = balanced_accuracy_score(labels[half:], guesses), 1 / classes
+    if score < chance + max(0.25 * (1 - chance), 1.5 / np.sqrt(half)):
+        return []
+    return [
+        f"Image size alone predicts the label ({score:.0%} balanced accuracy, where chance is "
+        f"{chance:.0%}). A model can learn the camera or the crop instead, so scores may flatter it."
+    ]

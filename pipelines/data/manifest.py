@@ -1,0 +1,98 @@
+"""What every source becomes: a list of image files with labels."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import UserError
+
+MAX_IMAGES = 5_000_000
+SPLITS = ("train", "validation", "test")
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+IMAGE_SUFFIXES = re.compile(
+    r"\.(jpe?g|jpe|jfif|png|g?tiff?|bmp|webp|gif|hei[cf]|dcm|dicom|p[bgp]m)$", re.IGNORECASE
+)
+_CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "icon\r", "@eadir"}
+# Files that often lie beside images. Anything else is tried, and reported if it is no image.
+_COMPANIONS = re.compile(
+    r"\.(txt|md|csv|tsv|xlsx?|ods|json|xml|ya?ml|ini|log|html?|pdf|docx?|zip|gz|tar|rar|7z|py|"
+    r"ipynb|db|mat|npy|npz|tfw|jgw|pgw|wld|prj|ovr|msk|aux|hdr|xmp|aae|mp4|mov)$"
+    r"|^(readme|licen[cs]e|dicomdir)$|^~\$",
+    re.IGNORECASE,
+)
+
+
+class Sample(NamedTuple):
+    path: str
+    label: str
+    group: str = ""
+    split: str = ""  # One of SPLITS, if the source fixes it.
+
+
+@dataclass
+class Manifest:
+    name: str
+    samples: list[Sample]
+    positive: str | None = None
+    # Rows or files that give no sample, each with the cause.
+    problems: list[tuple[str, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted({sample.label for sample in self.samples})
+
+
+def fold(text: str) -> str:
+    """Text for matching: letter case, stray spaces and the way accents are stored do not count."""
+    return unicodedata.normalize("NFC", " ".join(text.split())).casefold()
+
+
+def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as found:
+        entries = [e for e in found if e.name[0] != "." and e.name.lower() not in _CLUTTER]
+    return sorted(entries, key=lambda entry: entry.name)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [Path(entry.path) for entry in _entries(folder) if entry.is_dir()]
+
+
+def files_in(folder: Path) -> list[Path]:
+    return [Path(entry.path) for entry in _entries(folder) if not entry.is_dir()]
+
+
+def may_be_image(name: str) -> bool:
+    return not _COMPANIONS.search(name)
+
+
+def image_files(folder: Path) -> list[str]:
+    """Every file under `folder` that may be an image, in a fixed order, following links."""
+
+    def walk(path: str, above: frozenset[str]) -> Iterator[str]:
+        real = os.path.realpath(path)
+        if real in above:  # A link that leads back up.
+            return
+        entries = _entries(path)
+        if {"config.json", "split.csv"} <= {entry.name for entry in entries}:  # A run folder.
+            return
+        for entry in entries:
+            if entry.is_dir():
+                yield from walk(entry.path, above | {real})
+            elif may_be_image(entry.name):
+                yield entry.path
+
+    files = []
+    for file in walk(str(folder), frozenset(map(str, folder.resolve().parents))):
+        files.append(file)
+        if len(files) > MAX_IMAGES:
+            raise UserError(f"{folder} holds more than the limit of {MAX_IMAGES:,} files.")
+    return files

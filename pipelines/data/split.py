@@ -1,0 +1,119 @@
+"""A seeded, stratified split in which neither a group nor the copies of a picture are parted."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..errors import UserError, listing
+from .duplicates import components
+from .manifest import SPLITS, Sample
+
+# The split of a copy that is left out, because the source puts the picture in a later split too.
+DUPLICATE = "duplicate"
+
+
+def units_of(groups: Sequence[str], copies: np.ndarray) -> np.ndarray:
+    """A label for each image, shared by all that are tied to it as a group or as copies."""
+    links = []
+    for keys in (copies.tolist(), groups):
+        first: dict[object, int] = {}
+        links += [(i, first.setdefault(key, i)) for i, key in enumerate(keys) if key != ""]
+    return components(len(groups), *np.array(links).T)
+
+
+def assign_splits(
+    samples: Sequence[Sample],
+    copies: np.ndarray,
+    test_fraction: float,
+    val_fraction: float,
+    seed: int,
+) -> list[str]:
+    """Each sample's split. Those that the source fixes are kept, and missing ones are drawn.
+
+    A missing validation or test split is drawn from the training images.
+    """
+    _check_given_groups(samples)
+    splits = [sample.split for sample in samples]
+    given = set(splits)
+    members = defaultdict(list)
+    for index, unit in enumerate(units_of([s.group for s in samples], copies).tolist()):
+        members[unit].append(index)
+
+    free = []
+    for unit in members.values():
+        held = max((splits[i] for i in unit), key=("", *SPLITS).index)
+        if held in ("", "train"):
+            free.append(unit)
+        else:
+            for i in unit:
+                splits[i] = held if splits[i] in ("", held) else DUPLICATE
+
+    test = 0 if "test" in given else test_fraction
+    validation = 0 if "validation" in given else (1 - test) * val_fraction
+    shares = dict(zip(SPLITS, (1 - test - validation, validation, test), strict=True))
+    contents = [Counter(samples[i].label for i in unit) for unit in free]
+    for unit, split in zip(free, _deal(contents, shares, seed), strict=True):
+        for i in unit:
+            splits[i] = split
+    _check_coverage(samples, splits, given)
+    return splits
+
+
+def _deal(units: list[Counter[str]], shares: dict[str, float], seed: int) -> list[str]:
+    """Gives each unit to the split that has the least of its share of the unit's classes."""
+    totals: Counter[str] = Counter()
+    for unit in units:
+        for label, count in unit.items():
+            totals[label] += count
+    rarity = [min(map(totals.__getitem__, unit)) for unit in units]
+    # Rare classes go first, so that each reaches every split before common ones fill it.
+    order = sorted(
+        np.random.default_rng(seed).permutation(len(units)).tolist(), key=rarity.__getitem__
+    )
+    held = {split: dict.fromkeys(totals, 0) for split, share in shares.items() if share}
+    chosen = [""] * len(units)
+    for index in order:
+        fill = {
+            split: sum(
+                count * has[label] / totals[label] ** 2 for label, count in units[index].items()
+            )
+            / shares[split]
+            for split, has in held.items()
+        }
+        chosen[index] = split = min(fill, key=fill.__getitem__)
+        for label, count in units[index].items():
+            held[split][label] += count
+    return chosen
+
+
+def _check_given_groups(samples: Sequence[Sample]) -> None:
+    seen = defaultdict(set)
+    for sample in samples:
+        if sample.group and sample.split:
+            seen[sample.group].add(sample.split)
+    if parted := [group for group, splits in seen.items() if len(splits) > 1]:
+        raise UserError(
+            f"The table puts the groups {listing(parted)} in more than one split, which would "
+            "flatter the scores; correct it, or pass --split-column none."
+        )
+
+
+def _check_coverage(samples: Sequence[Sample], splits: list[str], given: set[str]) -> None:
+    counts = Counter(sample.label for sample in samples)
+    if len(counts) < 2:
+        found = f"only {listing(list(counts))!r}" if counts else "none"
+        raise UserError(
+            f"A classifier needs at least two classes with images, but there is {found}."
+        )
+    present = set(zip((sample.label for sample in samples), splits, strict=True))
+    for split in SPLITS:
+        lacking = [f"{c!r} ({n} images)" for c, n in counts.items() if (c, split) not in present]
+        if lacking and split == "train" and given - {""}:
+            raise UserError(f"There are no training images of {listing(lacking)}.")
+        if lacking and (split not in given or len(lacking) == len(counts)):
+            raise UserError(
+                f"Too few distinct images or groups to give the {split} split any of "
+                f"{listing(lacking)}; a class needs at least three, so add images, or merge or "
+                "remove the class."
+            )

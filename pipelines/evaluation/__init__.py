@@ -1,0 +1,1 @@
+"""Metrics, the angle sweep, comparisons and the report."""

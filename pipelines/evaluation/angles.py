@@ -1,0 +1,123 @@
+"""Accuracy, and the share of answers that change, when the original image is turned (Fig. 7)."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..data.dataset import Dataset
+from ..data.decode import Decoded
+from ..data.reading import depth_of
+from ..inference.predictor import Predictor
+from ..runtime import in_batches
+from .perturb import FILLS, resaved, shifted, turned
+
+RANDOM_REPEATS = 5
+# From an image and its number in the set to the image that the model is shown.
+Change = Callable[[Decoded, int], Decoded]
+
+
+def sample_of(dataset: Dataset, count: int | None) -> Dataset:
+    """Evenly spaced images, which covers the classes in proportion."""
+    if count is None or count >= len(dataset.samples):
+        return dataset
+    by_class = np.argsort([sample.label for sample in dataset.samples], kind="stable")
+    return dataset.subset(by_class[((np.arange(count) + 0.5) * len(by_class) / count).astype(int)])
+
+
+def quick_sweep(predictor: Predictor, dataset: Dataset, views: int | None = None) -> dict[str, Any]:
+    """A look that adds little to a run: some images, every 30°, reflected corners."""
+    sample = sample_of(dataset, int(np.clip(len(dataset.samples) // 40, 16, 100)))
+    return _fixed_angles(predictor, sample, views, range(0, 360, 30), ["reflect"])
+
+
+def full_sweep(predictor: Predictor, dataset: Dataset, views: int | None = None) -> dict[str, Any]:
+    """Every 15° with both fills; then random angles, a re-save and a shift, with and without pose."""
+    sweep = _fixed_angles(predictor, dataset, views, range(0, 360, 15), list(FILLS))
+    labels = dataset.labels(predictor.classes)
+    angles = np.random.default_rng(0).uniform(0, 360, (RANDOM_REPEATS, len(labels)))
+
+    def at_random(fill: str, repeat: int, image: Decoded, number: int) -> Decoded:
+        return turned(image, angles[repeat, number], fill)
+
+    groups: dict[str, list[Change]] = {
+        f"random_{fill}": [functools.partial(at_random, fill, r) for r in range(RANDOM_REPEATS)]
+        for fill in FILLS
+    }
+    groups["quarter_turn"] = [lambda image, _: turned(image, 90, "black")]
+    groups["shift"] = [lambda image, _: shifted(image)]
+    if not predictor.reading.deep and predictor.reading.channels == 3:
+        groups["resave"] = [lambda image, _: resaved(image)]
+    changes = [change for group in groups.values() for change in group]
+    edges = np.cumsum([len(group) for group in groups.values()])[:-1]
+    for name, pose in (("with_pose", True), ("without_pose", False)):
+        upright, *answers = _answers(
+            predictor, dataset, [lambda image, _: image, *changes], views, pose
+        )
+        sweep[name] = {"upright": _figures(upright[None], upright, labels)} | {
+            kind: _figures(each, upright, labels)
+            for kind, each in zip(groups, np.split(np.array(answers), edges), strict=True)
+        }
+    return sweep
+
+
+def _fixed_angles(
+    predictor: Predictor,
+    dataset: Dataset,
+    views: int | None,
+    angles: Sequence[int],
+    fills: list[str],
+) -> dict[str, Any]:
+    def key(angle: int, fill: str) -> tuple[int, str]:
+        return angle, fill if angle % 90 else fills[0]  # A quarter turn has no corners to fill.
+
+    def at(angle: int, fill: str, image: Decoded, _: int) -> Decoded:
+        return turned(image, angle, fill)
+
+    cases = list(dict.fromkeys(key(angle, fill) for angle in angles for fill in fills))
+    changes = [functools.partial(at, *case) for case in cases]
+    answers = dict(zip(cases, _answers(predictor, dataset, changes, views, True), strict=True))
+    upright, labels = answers[cases[0]], dataset.labels(predictor.classes)
+    rows = [
+        {"angle": angle}
+        | {f: _figures(answers[key(angle, f)][None], upright, labels) for f in fills}
+        for angle in angles
+    ]
+    return {"images": len(labels), "angles": rows}
+
+
+def _figures(answers: np.ndarray, upright: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    accuracies = (answers == labels).mean(1)
+    figures = {"accuracy": float(accuracies.mean()), "changed": float((answers != upright).mean())}
+    return figures | (
+        {"accuracy_deviation": float(accuracies.std(ddof=1))} if len(answers) > 1 else {}
+    )
+
+
+def _answers(
+    predictor: Predictor, dataset: Dataset, changes: Sequence[Change], views: int | None, pose: bool
+) -> np.ndarray:
+    """Class indices, [changes, images]. Each file is decoded once."""
+    (run, size), reading = predictor.engine.runner(views, pose), predictor.reading
+
+    def answer(rows: np.ndarray) -> np.ndarray:
+        image = reading.open(dataset.samples[rows[0]].path)
+        image = dataclasses.replace(image, nodata=reading.nodata) if image.nodata is None else image
+        depth = depth_of(image.pixels)
+        shown = [
+            reading.conform(reading.resized(change(image, rows[0])), depth) for change in changes
+        ]
+        batches = np.array_split(np.stack(shown, dtype="float32"), -(-len(shown) // size))
+        return np.concatenate([run(batch)["index"] for batch in batches])
+
+    return np.stack(list(in_batches(answer, len(dataset.samples), 1, "Turning")), 1)
+
+
+def sweep_rows(sweep: dict[str, Any]) -> list[list[Any]]:
+    columns = [(fill, figure) for fill in FILLS for figure in ("accuracy", "changed")]
+    rows = [
+        [row["angle"], *(row[fill][figure] for fill, figure in columns)] for row in sweep["angles"]
+    ]
+    return [["angle", *(f"{figure}_{fill}" for fill, figure in columns)], *rows]

@@ -1,0 +1,121 @@
+"""`recnn predict`: files and folders to a table, and heatmaps."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .. import storage
+from ..data.manifest import IMAGE_SUFFIXES, image_files
+from ..errors import UserError
+
+PathLike = str | os.PathLike[str]
+_TRAILING = ("unfamiliar", "unfamiliar_score", "error")
+
+
+@dataclass
+class Tally:
+    answered: int = 0
+    failed: int = 0
+    unfamiliar: int = 0
+
+
+def predict(
+    run: PathLike,
+    paths: PathLike | Sequence[PathLike],
+    csv: PathLike | None = None,
+    heatmaps: PathLike | None = None,
+    views: int | None = None,
+) -> Tally:
+    """Writes one row an image, to `csv` or standard output. A bad file's row holds the cause.
+
+    `run` is a run folder or an exported `.onnx` file.
+    """
+    files = _expand([paths] if isinstance(paths, str | os.PathLike) else paths)
+    if csv is not None:
+        _check_table(Path(csv))
+    from .heatmaps import overlay
+    from .predictor import load_run
+
+    predictor, tally = load_run(run), Tally()
+    targets = _heatmap_files(files, Path(heatmaps)) if heatmaps is not None else None
+
+    def rows() -> Iterator[Sequence[Any]]:
+        yield header(predictor.classes)
+        answers = predictor.stream(files, views, keep_image=targets is not None)
+        for number, (file, answer) in enumerate(zip(files, answers, strict=True)):
+            if answer.error:
+                tally.failed += 1
+                yield [file, *[""] * (len(predictor.classes) + 4), answer.error]
+                continue
+            tally.answered += 1
+            tally.unfamiliar += answer.unfamiliar
+            if targets is not None:
+                picture = overlay(answer)
+                with storage.atomic(targets[number], durable=False) as partial:
+                    picture.save(partial, compress_level=1)
+            probabilities = answer.probabilities.values()
+            score = answer.unfamiliar_score
+            yield row(
+                file, answer.label, answer.confidence, probabilities, answer.unfamiliar, score
+            )
+
+    if csv is None:
+        storage.write_rows(sys.stdout, rows())
+    else:
+        storage.write_csv(Path(csv), rows())
+    return tally
+
+
+def header(classes: list[str]) -> list[str]:
+    fixed = ("path", "label", "confidence", "truth", *_TRAILING)
+    names = [f"class:{name}" if name in fixed else name for name in classes]
+    return ["path", "label", "confidence", *names, *_TRAILING]
+
+
+def row(
+    path: str,
+    label: str,
+    confidence: float,
+    probabilities: Iterable[float],
+    unfamiliar: bool,
+    score: float,
+) -> list[Any]:
+    numbers = [float(f"{value:.7g}") for value in (confidence, *probabilities)]
+    return [path, label, *numbers, str(bool(unfamiliar)).lower(), round(float(score), 3), ""]
+
+
+def _expand(paths: Sequence[PathLike]) -> list[str]:
+    if not any(Path(path).exists() for path in paths):
+        raise UserError(f"There is no file or folder at {', '.join(map(str, paths))}.")
+    files = [
+        f for p in paths for f in (image_files(Path(p)) if Path(p).is_dir() else [os.fspath(p)])
+    ]
+    if not files:
+        raise UserError(f"There are no images in {', '.join(map(str, paths))}.")
+    return files
+
+
+def _check_table(csv: Path) -> None:
+    """An earlier table of predictions may be replaced, but not a table of labels or an image."""
+    if csv.is_dir() or IMAGE_SUFFIXES.search(csv.name):
+        raise UserError(f"--csv needs the name of a table, but got {csv}.")
+    if csv.exists() and not csv.is_file():
+        raise UserError(
+            f"--csv needs a regular file, but got {csv}; leave it out to print the table."
+        )
+    if csv.is_file():
+        with csv.open("rb") as existing:
+            if existing.read(21) not in (b"", b"path,label,confidence"):
+                raise UserError(
+                    f"{csv} exists and does not hold predictions; choose another --csv."
+                )
+
+
+def _heatmap_files(files: list[str], folder: Path) -> list[Path]:
+    """Mirrors the inputs' folders. The whole name is kept, so `a.jpg` and `a.png` stay apart."""
+    absolute = [os.path.abspath(file) for file in files]  # noqa: PTH100
+    root = os.path.commonpath([Path(file).parent for file in absolute])
+    return [folder / f"{Path(file).relative_to(root)}.heat.png" for file in absolute]

@@ -1,0 +1,103 @@
+"""The files of a run. `metrics.json` is written last, so its presence means finished."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import storage
+from .config import Config
+from .errors import UserError
+
+FORMAT_VERSION = 1
+_PACKAGES = ("keras-recnn", "keras", "tensorflow", "numpy", "pillow", "scikit-learn")
+
+
+def _file(name: str) -> Any:
+    return property(lambda run: run.path / name)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    config_file = _file("config.json")
+    split_file = _file("split.csv")
+    fingerprints_file = _file("fingerprints.npz")
+    skipped_file = _file("skipped.csv")
+    duplicates_file = _file("duplicates.csv")
+    model_file = _file("model.keras")
+    saved_model = _file("saved_model")
+    metrics_file = _file("metrics.json")
+    logs = _file("logs")
+    checkpoint = _file("checkpoint")
+
+    @classmethod
+    def finished_at(cls, path: str | os.PathLike[str]) -> "RunFolder":
+        """The finished run in this folder, or in the folder of this `model.keras`."""
+        given = Path(path)
+        run = cls(given.parent if given.name == "model.keras" else given)
+        if not run.config_file.is_file():
+            raise UserError(f"{given} is not a run folder, as it has no config.json.")
+        if not run.finished:
+            raise UserError(
+                f"The run in {run.path} is unfinished; continue it with "
+                f"`recnn train --resume --out {run.path}`."
+            )
+        run.record()
+        return run
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.metrics_file.is_file())
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    def record(self) -> dict[str, Any]:
+        """The content of `config.json`."""
+        try:
+            record = dict(storage.read_json(self.config_file))
+            newer = record["format_version"] > FORMAT_VERSION
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{self.config_file} is damaged, or is not a run's.") from error
+        if newer:
+            raise UserError(f"The run in {self.path} was made by a newer keras-recnn; upgrade it.")
+        return record
+
+    def config(self) -> Config:
+        record = self.record()
+        return Config(**{field.name: record[field.name] for field in dataclasses.fields(Config)})
+
+    def write_config(self, config: Config, data: dict[str, Any]) -> None:
+        from importlib import metadata
+
+        versions = {name: next(metadata.distributions(name=name), None) for name in _PACKAGES}
+        record = {
+            "format_version": FORMAT_VERSION,
+            **dataclasses.asdict(config),
+            "data": data,
+            "versions": {name: found and found.version for name, found in versions.items()},
+        }
+        storage.write_json(self.config_file, record)
+
+    def metrics(self) -> dict[str, Any]:
+        return dict(storage.read_json(self.metrics_file))
+
+    def discard(self) -> None:
+        """Removes what a run writes before it has learnt anything, and nothing else."""
+        for path in (
+            self.checkpoint,
+            self.logs,
+            self.split_file,
+            self.fingerprints_file,
+            self.skipped_file,
+            self.duplicates_file,
+            self.config_file,
+        ):
+            storage.remove(path)
+
+    def __fspath__(self) -> str:
+        return str(self.path)

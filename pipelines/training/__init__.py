@@ -1,0 +1,1 @@
+"""Recipes, strategy, checkpoints and TensorBoard."""

@@ -1,0 +1,78 @@
+"""Builds the model that a configuration describes."""
+
+import dataclasses
+from typing import Any
+
+import keras
+import numpy as np
+
+import keras_recnn
+from keras_recnn.backbones import WeightsError
+from keras_recnn.layers import BandScaling, CanonicalPose, Decision, Familiarity
+from keras_recnn.models import Head
+
+from ..config import Config
+from ..data.dataset import Dataset
+from ..errors import UserError
+
+_SCALING_IMAGES, _SCALING_PIXELS = 512, 1024
+
+
+def build_trunk(config: Config, bands: int) -> keras.Model:
+    try:
+        return keras_recnn.build_backbone(
+            config.backbone,
+            config.image_size,
+            None if config.weights == "none" else config.weights,
+            bands=bands,
+            fixed_norm=config.norm == "fixed" or config.recipe == "fast",
+            grid=min(-(-config.image_size // 32), 16) if config.recipe == "fast" else None,
+        )
+    except WeightsError as error:
+        raise UserError(str(error)) from error
+
+
+def build_head(config: Config, classes: int, features_shape: tuple[Any, ...]) -> Head:
+    head: Head
+    if config.head == "recnn":
+        head = keras_recnn.RECNNHead(classes, config.angle_step, name="head")
+    else:
+        head = keras_recnn.PoolHead(classes, name="head")
+    head.build(features_shape)
+    return head
+
+
+def build_classifier(
+    config: Config, train: Dataset, classes: list[str], positive: str | None
+) -> keras_recnn.Classifier:
+    keras.utils.set_random_seed(config.seed)
+    reading = train.records.reading
+    trunk = build_trunk(config, reading.channels)
+    side = np.median(np.minimum(train.facts["height"], train.facts["width"]))
+    return keras_recnn.Classifier(
+        _scaling(train) if reading.deep else None,
+        CanonicalPose(config.field, config.mirror, config.pose == "canonical", name="pose"),
+        trunk,
+        build_head(config, len(classes), trunk.output_shape),
+        Decision(classes, positive, name="decision"),
+        Familiarity(len(classes), min(384, trunk.output_shape[-1]), name="familiarity"),
+        config.views,
+        metadata={"reading": dataclasses.asdict(reading), "usual_side": int(side)},
+        name="classifier",
+    )
+
+
+def _scaling(train: Dataset) -> BandScaling:
+    """Each band's range, from a sample of the training pixels."""
+    random, values = np.random.default_rng(0), []
+    for index in random.permutation(len(train.samples))[:_SCALING_IMAGES]:
+        pixels = train.images(np.array([index])).reshape(-1, train.records.reading.channels)
+        values.append(pixels[random.integers(len(pixels), size=_SCALING_PIXELS)])
+    ranges = []
+    for band in np.concatenate(values).T:
+        present = band[np.isfinite(band)] if np.isfinite(band).any() else np.zeros(1)
+        low, middle, high = np.percentile(present, [0.5, 50, 99.5])
+        if low == high:  # A band that is nearly all one value, such as a sparse mask.
+            low, high = present.min(), present.max()
+        ranges.append((low, high if high > low else low + max(1, abs(low)), middle))
+    return BandScaling(*zip(*ranges, strict=True), name="scaling")

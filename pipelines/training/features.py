@@ -1,0 +1,174 @@
+"""What `fit` is fed when the trunk is frozen: its output for a few views, computed once.
+
+Feature maps go to disk a small chunk at a time, so memory does not grow with the number of images
+and a resumed run keeps the chunks that were finished. Past the disk bound they are recomputed.
+"""
+
+import functools
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .. import storage
+from ..config import Config
+from ..console import human_bytes, say
+from ..data.dataset import Dataset
+from ..inference.engine import KerasEngine, as_arrays, batch_size
+from ..inference.outputs import Outputs, join
+from ..runtime import in_batches
+from .augment import apply_views, draw_views, view_count
+from .calibration import fit_temperature
+from .inputs import VALIDATION_OUTPUTS, ImageInputs
+from .moments import Moments, Whitening
+
+
+class FeatureInputs(ImageInputs):
+    def __init__(
+        self, config: Config, engine: KerasEngine, train: Dataset, validation: Dataset, folder: Path
+    ) -> None:
+        super().__init__(config, engine, train, validation)
+        model = self.model
+        self.folder, self.views = folder, view_count(config)
+        self.chunk, self.validation_chunk = batch_size(model, 1), batch_size(model)
+        self.map_shape = model.trunk.output_shape[1:]
+        self.map_bytes = 2 * int(np.prod(self.map_shape))
+        self.warps, self.black = draw_views(config, len(self.labels), self.views)
+        self._plan_disk()
+
+        def graph(
+            function: Callable[..., Any], *shapes: tuple[Any, ...], kind: Any = tf.float32
+        ) -> Any:
+            signature = [tf.TensorSpec(shape, kind) for shape in shapes]
+            traced = tf.function(function, input_signature=signature, autograph=False)
+            traced.get_concrete_function()  # Now, and not in several threads at once.
+            return traced
+
+        def encode(images: Any) -> tuple[Any, Any]:
+            maps = trunk(images)
+            return tf.cast(tf.clip_by_value(maps, -6e4, 6e4), tf.float16), model.head.embed(maps)
+
+        trunk, images = engine.trunk, model.input_shape
+        self._encode = graph(encode, images)
+        self._turn = {
+            exact: graph(
+                functools.partial(apply_views, model, exact=exact), images, (None, 2, 2), (None,)
+            )
+            for exact in (False, True)
+        }
+        self._pose = graph(lambda raw: model.pose.views(model.scale(raw), model.views)[0], images)
+        self._judge = graph(
+            lambda maps: model.judge(tf.cast(maps, tf.float32), model.views),
+            (None, *self.map_shape),
+            kind=tf.float16,
+        )
+
+    def _plan_disk(self) -> None:
+        """Decides how many images' maps are kept, validation first, and says so."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        # Half of the free space is left for checkpoints, the model and everything else.
+        free = shutil.disk_usage(self.folder).free / 2 + storage.size_on_disk(self.folder)
+        room = min(self.config.cache_gb * 1e9, free)
+        self.kept, used, needed = {}, 0, 0
+        for name, count, each in (
+            ("validation", len(self.validation.samples), self.model.views * self.map_bytes),
+            ("train", len(self.labels), self.views * (self.map_bytes + 4 * self.map_shape[-1])),
+        ):
+            self.kept[name] = min(count, int((room - used) // each))
+            used, needed = used + self.kept[name] * each, needed + count * each
+        rest = f"; the other {human_bytes(needed - used)} are recomputed" if needed > used else ""
+        say(f"Features: {human_bytes(used)} on disk until the run ends{rest}.")
+
+    def _file(self, split: str, first: int) -> Path:
+        return self.folder / f"{split}-{first:08d}.bin"
+
+    def _store(self, split: str, rows: np.ndarray, arrays: list[np.ndarray]) -> None:
+        if rows[-1] < self.kept[split]:
+            with storage.atomic(self._file(split, rows[0]), durable=False) as partial:
+                with partial.open("wb") as file:
+                    for array in arrays:
+                        file.write(array.data)
+
+    def _read(self, split: str, first: int, offset: int, into: np.ndarray) -> bool:
+        try:
+            with self._file(split, first).open("rb", buffering=0) as file:
+                file.seek(offset)
+                return bool(file.readinto(into.data) == into.nbytes)
+        except FileNotFoundError:
+            return False
+
+    def _compute(self, images: Any, rows: np.ndarray, views: Any) -> list[np.ndarray]:
+        warps, black = self.warps[rows, views], self.black[rows, views].astype("float32")
+        turned = self._turn[bool(np.isin(warps, (-1, 0, 1)).all())](images, warps, black)
+        return [tensor.numpy() for tensor in self._encode(turned)]
+
+    def _train_chunk(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A chunk's embeddings and their labels. Its file holds each view's maps, then those."""
+        embeddings = np.empty((self.views * len(rows), self.map_shape[-1]), "float32")
+        if not self._read("train", rows[0], len(embeddings) * self.map_bytes, embeddings):
+            images = tf.constant(self.train.images(rows))
+            maps, parts = zip(
+                *(self._compute(images, rows, v) for v in range(self.views)), strict=True
+            )
+            embeddings = np.concatenate(parts)
+            self._store("train", rows, [*maps, embeddings])
+        return embeddings, np.tile(self.labels[rows], self.views)
+
+    @functools.cached_property
+    def _whitening(self) -> Whitening:
+        moments = Moments(len(self.model.class_names), self.map_shape[-1])
+        for batch in in_batches(
+            self._train_chunk, len(self.labels), self.chunk, "Computing features"
+        ):
+            moments.add(*batch)
+        return moments.solve()
+
+    def whitening(self) -> Whitening:
+        return self._whitening
+
+    def start_head(self, class_weights: np.ndarray) -> None:
+        """Fills the cache, and starts the head as the best linear classifier of the embeddings."""
+        whitening, head = self.whitening(), self.model.head
+        kernel, bias = whitening.discriminant()
+        embeddings = (self.validate()["embedding"] - whitening.mean) / whitening.deviation
+        labels = self.validation.labels(self.model.class_names)
+        temperature, _ = fit_temperature(embeddings @ kernel + bias, labels, class_weights[labels])
+        prior = np.log(np.bincount(self.labels) * class_weights)
+        bias = bias / temperature + prior - prior.mean()
+        head.start_from(whitening.mean, whitening.deviation, kernel / temperature, bias)
+
+    def training_trunk(self) -> None:
+        return None
+
+    def load(self, step: int, indices: np.ndarray, part: slice) -> dict[str, np.ndarray]:
+        rows = indices[part]
+        views = (rows + step // self.steps) % self.views
+        maps, missing = np.empty((len(rows), *self.map_shape), "float16"), []
+        for position, (row, view) in enumerate(zip(rows, views, strict=True)):
+            first = row - row % self.chunk
+            slot = view * min(self.chunk, len(self.labels) - first) + row - first
+            if not self._read("train", first, slot * self.map_bytes, maps[position]):
+                missing.append(position)
+        for start in range(0, len(missing), self.chunk):
+            some = missing[start : start + self.chunk]
+            maps[some] = self._compute(self.train.images(rows[some]), rows[some], views[some])[0]
+        return {"maps": maps}
+
+    def prepare(self, batch: dict[str, Any]) -> Any:
+        return tf.cast(batch["maps"], tf.float32)
+
+    def validate(self) -> Outputs:
+        def judge(rows: np.ndarray) -> Outputs:
+            maps = np.empty((len(rows) * self.model.views, *self.map_shape), "float16")
+            if not self._read("validation", rows[0], 0, maps):
+                maps = self._encode(self._pose(self.validation.images(rows)))[0].numpy()
+                self._store("validation", rows, [maps])
+            return as_arrays(self._judge(maps))
+
+        count = len(self.validation.samples)
+        return join(
+            in_batches(judge, count, self.validation_chunk, "Validating"), VALIDATION_OUTPUTS
+        )

@@ -1,0 +1,76 @@
+"""Recipes as data, and how they combine with a named set's settings and the user's."""
+
+import dataclasses
+from typing import Any
+
+from ..config import NAMED_SETS, Config, backbone_catalogue, named_set
+from ..errors import UserError
+
+RECIPES: dict[str, dict[str, Any]] = {
+    # A frozen trunk, cached for a few views. Its values are Config's defaults.
+    "fast": {},
+    "finetune": {
+        "image_size": 224,
+        "epochs": 6,
+        "batch_size": 16,
+        "learning_rate": 2e-4,
+        "weight_decay": 0.01,
+        "label_smoothing": 0.1,
+    },
+    # Section 5.2.3 of the paper, with nothing added.
+    "paper": {
+        "backbone": "resnet50",
+        "image_size": 256,
+        "epochs": 60,
+        "batch_size": 64,
+        "learning_rate": 5e-5,
+        "schedule": "step",
+        "l2": 5e-4,
+        "dropout": 0.2,
+        "norm": "batch",
+        "pose": "none",
+        "class_weights": "none",
+    },
+}
+# What `finetune` changes when there are no pretrained weights to start from.
+FROM_SCRATCH: dict[str, Any] = {
+    "image_size": 96,
+    "epochs": 40,
+    "batch_size": 32,
+    "learning_rate": 4e-3,
+    "weight_decay": 0.05,
+    "norm": "batch",
+}
+
+
+def resolve(given: dict[str, Any]) -> Config:
+    """The whole configuration, from settings that `check_settings` has passed."""
+    named = dict(NAMED_SETS.get(named_set(given.get("dataset", Config.dataset)) or "", {}))
+    recipe = given.get("recipe")
+    if recipe == "paper":
+        named.pop("field", None)
+    if given.get("backbone", named.get("backbone")) != named.get("backbone"):
+        named.pop("image_size", None)  # It was chosen for the set's own backbone.
+    chosen = {**RECIPES.get(recipe or "fast", {}), **named, **given}
+    backbone = chosen.get("backbone", Config.backbone)
+    entry = backbone_catalogue()[backbone]
+    weights = chosen.get("weights", "imagenet" if "application" in entry else "none")
+    if weights != "none" and "application" not in entry:
+        raise UserError(f"The backbone {backbone} has no pretrained weights; leave out --weights.")
+    recipe = recipe or ("finetune" if weights == "none" else "fast")
+    if recipe == "fast" and weights == "none":
+        raise UserError(
+            "The recipe fast freezes the backbone, so it needs pretrained weights; "
+            "use --recipe finetune to train from scratch."
+        )
+    scratch = FROM_SCRATCH if (recipe, weights) == ("finetune", "none") else {}
+    config = Config(
+        **{**RECIPES[recipe], **scratch, **named, **given, "recipe": recipe, "weights": weights}
+    )
+    if config.pose == "none" and "augment" not in given:
+        config = dataclasses.replace(config, augment="none")
+    if config.image_size < (least := entry.get("min_size", 32)):
+        raise UserError(
+            f"--image-size needs at least {least} for {backbone}, but got {config.image_size}."
+        )
+    return config

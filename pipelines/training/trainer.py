@@ -1,0 +1,98 @@
+"""The model that `fit` sees: the trainable part, with its losses and optimiser."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_recnn import ClasswiseCrossentropy
+from keras_recnn.models import Head
+
+from ..config import Config
+
+
+class Trainer(keras.Model):
+    """Runs `prepare` on a batch, then the trunk unless its output was cached, then the head."""
+
+    def __init__(
+        self,
+        config: Config,
+        prepare: Callable[[dict[str, Any]], Any],
+        trunk: keras.Model | None,
+        head: Head,
+    ) -> None:
+        super().__init__(name="trainer", autocast=False)
+        self.prepare, self.trunk, self.head = prepare, trunk, head
+        self.dropout, self.l2 = config.dropout, config.l2
+        self.built = True
+
+    def call(self, batch: dict[str, Any], training: bool = False) -> dict[str, Any]:
+        features = self.prepare(batch)
+        if self.trunk is not None:
+            features = self.trunk(features, training=training)
+        if training and self.dropout:
+            features = _dropout(features, batch["seeds"], self.dropout)
+        if self.l2:
+            kernels = [weight for weight in self.trainable_weights if "kernel" in weight.name]
+            self.add_loss(self.l2 * tf.add_n([tf.nn.l2_loss(kernel.value) for kernel in kernels]))
+        logits = self.head(features)
+        return {"classification": logits[:, 0], "rotation": logits[:, 1]}
+
+    def train_step(self, data: Any) -> dict[str, Any]:
+        # Several workers cannot reduce scalar logs (keras#20585).
+        return {name: tf.reshape(value, [1]) for name, value in super().train_step(data).items()}
+
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        """Replaces a private method that averages a batch over workers, which fails (keras#20585)."""
+        with self.distribute_strategy.scope():
+            labels = dict.fromkeys(("classification", "rotation"), tf.zeros([1], tf.int32))
+            logits = dict.fromkeys(labels, tf.zeros([1, self.head.num_classes]))
+            self._compile_loss.build(labels, logits)
+            self._compile_metrics.build(labels, logits)
+
+
+def _dropout(features: Any, seeds: Any, rate: float) -> Any:
+    """Each example brings its seed, so masks depend neither on the replicas nor on a restart."""
+    noise = tf.map_fn(
+        lambda seed: tf.random.stateless_uniform(features.shape[1:], seed),
+        seeds,
+        fn_output_signature=tf.float32,
+    )
+    return features * tf.cast(noise >= rate, features.dtype) / (1 - rate)
+
+
+def schedule(config: Config, steps_per_epoch: int) -> Any:
+    if config.schedule == "step":
+        return keras.optimizers.schedules.ExponentialDecay(
+            config.learning_rate, 20 * steps_per_epoch, 0.1, staircase=True
+        )
+    steps = config.epochs * steps_per_epoch
+    warmup = math.ceil(0.15 * steps)
+    return keras.optimizers.schedules.CosineDecay(
+        config.learning_rate / 25,
+        max(1, steps - warmup),
+        0.01,
+        "schedule",
+        config.learning_rate,
+        warmup,
+    )
+
+
+def compile_trainer(trainer: Trainer, config: Config, steps_per_epoch: int) -> None:
+    optimizer = keras.optimizers.Adam(
+        schedule(config, steps_per_epoch), epsilon=1e-8, weight_decay=config.weight_decay or None
+    )
+    optimizer.exclude_from_weight_decay([w for w in trainer.trainable_weights if len(w.shape) < 2])
+    trainer.compile(
+        optimizer,
+        loss={
+            "classification": ClasswiseCrossentropy(config.label_smoothing),
+            "rotation": ClasswiseCrossentropy(),
+        },
+        loss_weights={"classification": 1.0, "rotation": config.alpha},
+        metrics={"classification": [keras.metrics.SparseCategoricalAccuracy("accuracy")]},
+        jit_compile=False,
+    )
+    trainer.optimizer.build(trainer.trainable_weights)
