@@ -124,9 +124,9 @@ class Config(DataOptions):
         choices=("fixed", "batch"),
     )
     precision: str = setting(
-        "float32",
+        "auto",
         "of training; the saved model is always float32",
-        choices=("float32", "mixed_bfloat16", "mixed_float16"),
+        choices=("auto", "float32", "mixed_bfloat16", "mixed_float16"),
     )
     cached_views: int = setting(6, "views of each image that `fast` trains on", least=1, most=64)
     cache_gb: float = setting(20.0, "most disk for the features of `fast`", "GB", least=0)

@@ -11,6 +11,7 @@ from .key_instance_aggregation import KeyInstanceAggregation
 from .key_instance_selection import KeyInstanceSelection
 from .multi_angle_ccm import MultiAngleCCM
 from .semantic_fusion import SemanticFusion
+from .spotter import Spotter
 from .squeeze_excite import SqueezeExcite
 from .standardise import Standardise
 
@@ -26,6 +27,7 @@ __all__ = [
     "KeyInstanceSelection",
     "MultiAngleCCM",
     "SemanticFusion",
+    "Spotter",
     "SqueezeExcite",
     "Standardise",
 ]

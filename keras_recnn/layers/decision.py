@@ -40,7 +40,9 @@ class Decision(keras.Layer):
     def call(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         probabilities = ops.softmax(logits / self.temperature + self.offsets)
         if self.threshold is None:
-            return probabilities, ops.argmax(probabilities, -1)
+            # Through integers, as Keras's argmax of floats uses a bitcast that ONNX lacks.
+            top = probabilities >= ops.max(probabilities, -1, keepdims=True)
+            return probabilities, ops.argmax(ops.cast(top, "int32"), -1)
         positive = self.class_names.index(str(self.positive))
         reached = probabilities[:, positive] >= self.threshold
         return probabilities, ops.cast(ops.where(reached, positive, 1 - positive), "int32")

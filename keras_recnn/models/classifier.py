@@ -8,10 +8,10 @@ import keras
 from keras import ops
 
 from ..base import Tensor, check_positive, register
-from ..layers import BandScaling, CanonicalPose, Decision, Familiarity
+from ..layers import BandScaling, CanonicalPose, Decision, Familiarity, Spotter
 from .heads import Head
 
-_PARTS = ("scaling", "pose", "trunk", "head", "decision", "familiarity")
+_PARTS = ("scaling", "pose", "trunk", "head", "spotter", "decision", "familiarity")
 
 
 @register
@@ -34,23 +34,25 @@ class Classifier(keras.Model):
         head: Head,
         decision: Decision,
         familiarity: Familiarity,
+        spotter: Spotter | None = None,
         views: int = 1,
         metadata: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.scaling, self.pose, self.trunk, self.head = scaling, pose, trunk, head
-        self.decision, self.familiarity = decision, familiarity
+        self.spotter, self.decision, self.familiarity = spotter, decision, familiarity
         self.views = check_positive("views", views)
         self._metadata = json.dumps(metadata or {})  # As text, which Keras does not track.
         shapes = (
             (pose, trunk.input_shape),
             (head, trunk.output_shape),
+            (spotter, trunk.output_shape),
             (decision, (None, head.num_classes)),
             (familiarity, (None, trunk.output_shape[-1])),
         )
         for layer, shape in shapes:
-            if not layer.built:
+            if layer is not None and not layer.built:
                 layer.build(shape)
         self.built = True
 
@@ -97,20 +99,28 @@ class Classifier(keras.Model):
         """Everything after the cut, from the trunk's output for `views` views of each image.
 
         `heat`, [batch, views, height, width], is each position's share of the chosen class's logit
-        less its share of the mean logit, which a softmax ignores.
+        less its share of the mean logit, which a softmax ignores. `branch_logits` are the head's and
+        the spotter's, before they are mixed.
         """
 
         def by_image(batch: Tensor) -> Tensor:
             return ops.reshape(batch, (-1, views, *batch.shape[1:]))
 
         both_logits = ops.mean(by_image(self.head(features)), 1)
-        probabilities, index = self.decision(both_logits[:, 0])
+        logits, shares = both_logits[:, 0], self.head.shares(features)
+        branches = ops.stack([logits, ops.zeros_like(logits)], 1)
+        if self.spotter is not None:
+            spots, mix = self.spotter(features), ops.convert_to_tensor(self.spotter.mix)
+            branches = ops.stack([logits, ops.mean(by_image(ops.sum(spots, (1, 2))), 1)], 1)
+            logits, shares = ops.sum(branches * mix[:, None], 1), mix[0] * shares + mix[1] * spots
+        probabilities, index = self.decision(logits)
         embedding = ops.mean(by_image(self.head.embed(features)), 1)
         unfamiliar_score, unfamiliar = self.familiarity(embedding)
         chosen = ops.cast(ops.one_hot(index, self.head.num_classes), "float32")
         contrast = (chosen - 1 / self.head.num_classes)[:, None, None, None, :]
         return {
-            "logits": both_logits[:, 0],
+            "logits": logits,
+            "branch_logits": branches,
             "rotation_logits": both_logits[:, 1],
             "probabilities": probabilities,
             "index": index,
@@ -118,7 +128,7 @@ class Classifier(keras.Model):
             "embedding": embedding,
             "unfamiliar_score": unfamiliar_score,
             "unfamiliar": unfamiliar,
-            "heat": ops.sum(by_image(self.head.shares(features)) * contrast, -1) / views,
+            "heat": ops.sum(by_image(shares) * contrast, -1) / views,
         }
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -53,12 +53,20 @@ class Head(keras.Layer):
         return ops.sum(flat * (weights / weights.sum())[:, None], 1)
 
     def start_from(
-        self, mean: np.ndarray, deviation: np.ndarray, kernel: np.ndarray, bias: np.ndarray
+        self,
+        mean: np.ndarray,
+        deviation: np.ndarray,
+        kernel: np.ndarray,
+        bias: np.ndarray,
+        kernel_size: float = 1.0,
     ) -> None:
-        """Makes the logits ((embedding − mean) / deviation) @ kernel + bias, at even attention."""
+        """Makes the logits ((embedding − mean) / deviation) @ kernel + bias, at even attention.
+
+        The stored kernel has the root mean square `kernel_size`, and the rest moves into the gain,
+        so that a learning rate means the same on any data.
+        """
         total = self.resting_weights().sum()
-        # The kernel's size moves into the gain, so a learning rate means the same on any data.
-        size = float(np.sqrt(np.mean(np.square(kernel)))) or 1.0
+        size = float(np.sqrt(np.mean(np.square(kernel)))) / kernel_size or 1.0
         self.standardise.set_weights([mean, size / (total * deviation)])
         self.confidence.set_weights([kernel / size, bias / total])
 
@@ -150,4 +158,5 @@ def add_recnn_head(
         raise ValueError(f"`backbone` needs one output, but has {len(backbone.outputs)}.")
     features = keras.layers.Dropout(dropout, name="recnn_dropout")(backbone.outputs[0])
     logits = RECNNHead(num_classes, angle_step_degrees, name="recnn_head")(features)
-    return keras.Model(backbone.input, logits, name=f"{backbone.name}_recnn")
+    inputs = backbone.inputs[0] if isinstance(backbone, keras.Sequential) else backbone.input
+    return keras.Model(inputs, logits, name=f"{backbone.name}_recnn")

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from ..errors import UserError
 from ..storage import unguard
@@ -76,12 +77,19 @@ def _sheets(path: Path) -> list[Callable[[], Iterator[Row]]]:
     def text(cell: object) -> str:
         return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
-    def rows_of(sheet: list[list[object]]) -> Callable[[], Iterator[Row]]:
-        return lambda: _tidy([text(cell) for cell in row] for row in sheet)
+    def rows_of(sheet: Any) -> Callable[[], Iterator[Row]]:
+        cells = sheet.to_python(skip_empty_area=False)
+        # A patient's id is often one cell, merged down over that patient's rows.
+        for (top, column), (bottom, _) in sheet.merged_cell_ranges or []:
+            for row in cells[top + 1 : bottom + 1]:
+                row[column : column + 1] = cells[top][column : column + 1]
+        return lambda: _tidy([text(cell) for cell in row] for row in cells)
 
     try:
         with CalamineWorkbook.from_path(path) as book:
-            sheets = [book.get_sheet_by_name(name) for name in book.sheet_names]
-            return [rows_of(list(map(list, s.to_python(skip_empty_area=False)))) for s in sheets]
+            return [
+                rows_of(book.get_sheet_by_name(name, load_merged_cells=True))
+                for name in book.sheet_names
+            ]
     except CalamineError as error:
         raise UserError(f"{path} cannot be read as a workbook ({error}).") from error

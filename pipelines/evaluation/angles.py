@@ -28,9 +28,9 @@ def sample_of(dataset: Dataset, count: int | None) -> Dataset:
 
 
 def quick_sweep(predictor: Predictor, dataset: Dataset, views: int | None = None) -> dict[str, Any]:
-    """A look that adds little to a run: some images, every 30°, reflected corners."""
+    """A look that adds little to a run: some images, every 45°, reflected corners."""
     sample = sample_of(dataset, int(np.clip(len(dataset.samples) // 40, 16, 100)))
-    return _fixed_angles(predictor, sample, views, range(0, 360, 30), ["reflect"])
+    return _fixed_angles(predictor, sample, views, range(0, 360, 45), ["reflect"])
 
 
 def full_sweep(predictor: Predictor, dataset: Dataset, views: int | None = None) -> dict[str, Any]:

@@ -32,8 +32,8 @@ class KerasEngine:
         key = (views or self.model.views, pose and enabled)
         if key not in self._graphs:
             analyse = functools.partial(self.model.analyse, views=key[0], trunk=self.trunk)
-            parts = (self.model.head, self.model.decision, self.model.familiarity)
-            variables = [variable for part in parts for variable in part.variables]
+            in_trunk = set(map(id, self.model.trunk.variables))
+            variables = [each for each in self.model.variables if id(each) not in in_trunk]
             self.model.pose.enabled = key[1]
             try:
                 self._graphs[key] = frozen(variables, analyse, self.model.input_shape[1:])

@@ -84,10 +84,13 @@ def _png(encoded: Any, data: Any) -> tuple[Any, Any, Any]:
     def is_chunk(name: bytes) -> Any:
         return lambda at: _number(data, at + 4, 4) == int.from_bytes(name)
 
-    exif = _find(
-        data, 8, is_chunk(b"IEND"), is_chunk(b"eXIf"), lambda at: 12 + _number(data, at, 4)
-    )
+    def length(at: Any) -> Any:
+        return 12 + _number(data, at, 4)
+
+    exif = _find(data, 8, is_chunk(b"IEND"), is_chunk(b"eXIf"), length)
     encoded = _within_limit(encoded, _number(data, 16, 4) * _number(data, 20, 4))
+    keyed = _find(data, 8, is_chunk(b"IDAT"), is_chunk(b"tRNS"), length) > 0
+    has_alpha = keyed | (_number(data, 25, 1) >= 4)
     deep = _number(data, 24, 1) == 16
 
     def sixteen_bits() -> Any:
@@ -96,7 +99,8 @@ def _png(encoded: Any, data: Any) -> tuple[Any, Any, Any]:
 
     def eight_bits() -> Any:
         pixels = tf.cast(tf.io.decode_png(encoded, 4), tf.int32)
-        alpha = pixels[..., 3:]
+        # Below 8 bits, TensorFlow fills a missing alpha with less than opaque.
+        alpha = tf.where(has_alpha, pixels[..., 3:], 255)
         return tf.cast(
             (pixels[..., :3] * alpha + BACKDROP * (255 - alpha) + 127) // 255, tf.float32
         )

@@ -138,7 +138,7 @@ class _Tiles(Sequence[Decoded]):
             window.append((start, min(length, start + self.tile)))
         with self._lock:
             try:
-                pixels = np.moveaxis(self.source.read(window=window), 0, -1)
+                pixels = np.moveaxis(self.source.read(window=tuple(window)), 0, -1)
             except OSError as error:
                 raise ImageError(f"it is damaged ({error.__cause__ or error})") from error
         decoded = Decoded(pixels, "scene", self.source.nodata)

@@ -8,7 +8,7 @@ import numpy as np
 
 import keras_recnn
 from keras_recnn.backbones import WeightsError
-from keras_recnn.layers import BandScaling, CanonicalPose, Decision, Familiarity
+from keras_recnn.layers import BandScaling, CanonicalPose, Decision, Familiarity, Spotter
 from keras_recnn.models import Head
 
 from ..config import Config
@@ -56,6 +56,7 @@ def build_classifier(
         build_head(config, len(classes), trunk.output_shape),
         Decision(classes, positive, name="decision"),
         Familiarity(len(classes), min(384, trunk.output_shape[-1]), name="familiarity"),
+        Spotter(len(classes), name="spotter") if config.recipe == "fast" else None,
         config.views,
         metadata={"reading": dataclasses.asdict(reading), "usual_side": int(side)},
         name="classifier",

@@ -32,6 +32,13 @@ def fit_temperature(
     return float(np.exp(best.x)), float(best.fun)
 
 
+def fit_mix(branches: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weights of two sets of logits, [images, 2, classes], from a few that are tried."""
+    scales = np.array([1 / fit_temperature(branches[:, i], labels, weights)[0] for i in (0, 1)])
+    mixes = [scales * (1 - share, share) for share in (0, 0.25, 0.5, 0.75, 1)]
+    return min(mixes, key=lambda mix: fit_temperature(mix @ branches, labels, weights)[1])
+
+
 def threshold_for(sensitivity: float, positive_probabilities: np.ndarray) -> float:
     """The highest threshold at which new positives are caught at this rate, on average.
 

@@ -19,14 +19,19 @@ from ..console import human_bytes, say
 from ..data.dataset import Dataset
 from ..inference.engine import KerasEngine, as_arrays, batch_size
 from ..inference.outputs import Outputs, join
-from ..runtime import in_batches
+from ..runtime import frozen, in_batches
 from .augment import apply_views, draw_views, view_count
-from .calibration import fit_temperature
-from .inputs import VALIDATION_OUTPUTS, ImageInputs
+from .inputs import FINAL_RIDGE, VALIDATION_OUTPUTS, ImageInputs
 from .moments import Moments, Whitening
+from .precision import computing_in, training_precision
+
+
+_SPOTTER_EXAMPLES = 5000  # An epoch. Unlike the head, the spotter starts from nothing.
 
 
 class FeatureInputs(ImageInputs):
+    RIDGE, KERNEL_SIZE = FINAL_RIDGE, 1.0
+
     def __init__(
         self, config: Config, engine: KerasEngine, train: Dataset, validation: Dataset, folder: Path
     ) -> None:
@@ -47,12 +52,16 @@ class FeatureInputs(ImageInputs):
             traced.get_concrete_function()  # Now, and not in several threads at once.
             return traced
 
-        def encode(images: Any) -> tuple[Any, Any]:
-            maps = trunk(images)
+        def encode(trunk: Any, images: Any) -> tuple[Any, Any]:
+            maps = tf.cast(trunk(images), tf.float32)
             return tf.cast(tf.clip_by_value(maps, -6e4, 6e4), tf.float16), model.head.embed(maps)
 
-        trunk, images = engine.trunk, model.input_shape
-        self._encode = graph(encode, images)
+        images, precision = model.input_shape, training_precision(config)
+        self._encode = self._encode_exactly = graph(functools.partial(encode, engine.trunk), images)
+        if precision != "float32":
+            with computing_in(model.trunk, precision):
+                quick = frozen(model.trunk.variables, model.trunk, images[1:])
+            self._encode = graph(functools.partial(encode, quick), images)
         self._turn = {
             exact: graph(
                 functools.partial(apply_views, model, exact=exact), images, (None, 2, 2), (None,)
@@ -124,28 +133,37 @@ class FeatureInputs(ImageInputs):
             self._train_chunk, len(self.labels), self.chunk, "Computing features"
         ):
             moments.add(*batch)
-        return moments.solve()
+        return moments.solve(self.RIDGE)
 
-    def whitening(self) -> Whitening:
+    def whitening(self, ridge: float = FINAL_RIDGE) -> Whitening:
+        """A frozen trunk has one scatter, and gathering it fills the cache."""
         return self._whitening
 
-    def start_head(self, class_weights: np.ndarray) -> None:
-        """Fills the cache, and starts the head as the best linear classifier of the embeddings."""
-        whitening, head = self.whitening(), self.model.head
-        kernel, bias = whitening.discriminant()
-        embeddings = (self.validate()["embedding"] - whitening.mean) / whitening.deviation
-        labels = self.validation.labels(self.model.class_names)
-        temperature, _ = fit_temperature(embeddings @ kernel + bias, labels, class_weights[labels])
-        prior = np.log(np.bincount(self.labels) * class_weights)
-        bias = bias / temperature + prior - prior.mean()
-        head.start_from(whitening.mean, whitening.deviation, kernel / temperature, bias)
+    def start_head(self, class_weights: np.ndarray) -> np.ndarray:
+        """Also brings in the spotter, if a class is rare or the linear start leaves mistakes."""
+        logits, labels = (
+            super().start_head(class_weights),
+            self.validation.labels(self.model.class_names),
+        )
+        right, counts = logits.argmax(1) == labels, np.bincount(self.labels)
+        recall = np.mean([right[labels == label].mean() for label in np.unique(labels)])
+        self.trains_spotter = bool(recall < 0.95 or counts.max() >= 4 * counts.min())
+        if self.trains_spotter and self.model.spotter is not None:
+            passes = -(-_SPOTTER_EXAMPLES // len(self.labels))
+            self.epoch_size = len(self.labels) * min(passes, 2 * self.views)
+            rows = np.random.default_rng(0).permutation(len(self.labels))[:128]
+            cells = self.load(0, rows, slice(None))["maps"].reshape(-1, self.map_shape[-1])
+            deviation = cells.std(0, "float32")
+            gain = 1 / (deviation + 0.01 * deviation.mean() + 1e-6)
+            self.model.spotter.standardise.set_weights([self._whitening.mean, gain])
+        return logits
 
     def training_trunk(self) -> None:
         return None
 
     def load(self, step: int, indices: np.ndarray, part: slice) -> dict[str, np.ndarray]:
         rows = indices[part]
-        views = (rows + step // self.steps) % self.views
+        views = (rows + step * self.config.batch_size // len(self.labels)) % self.views
         maps, missing = np.empty((len(rows), *self.map_shape), "float16"), []
         for position, (row, view) in enumerate(zip(rows, views, strict=True)):
             first = row - row % self.chunk
@@ -164,7 +182,7 @@ class FeatureInputs(ImageInputs):
         def judge(rows: np.ndarray) -> Outputs:
             maps = np.empty((len(rows) * self.model.views, *self.map_shape), "float16")
             if not self._read("validation", rows[0], 0, maps):
-                maps = self._encode(self._pose(self.validation.images(rows)))[0].numpy()
+                maps = self._encode_exactly(self._pose(self.validation.images(rows)))[0].numpy()
                 self._store("validation", rows, [maps])
             return as_arrays(self._judge(maps))
 

@@ -8,15 +8,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_recnn.layers import Spotter
 from keras_recnn.losses import classwise_crossentropy
 
 from ..console import progress, say
 from ..data.batches import training_batches
 from ..errors import RunError, UserError
 from .assembly import build_head
-from .calibration import fit_temperature
+from .calibration import fit_mix, fit_temperature
 from .checkpoint import State
 from .inputs import ImageInputs
+from .precision import training_precision
 from .strategy import require_agreement, worker_index
 from .trainer import Trainer, compile_trainer, schedule
 
@@ -54,6 +56,7 @@ def fit(
     listener(state, None)
 
     def load(step: int, indices: np.ndarray, part: slice) -> dict[str, np.ndarray]:
+        indices = indices % len(inputs.labels)
         labels = inputs.labels[indices[part]]
         seeds = np.random.default_rng([config.seed, 2, step]).integers(
             2**31, size=(len(indices), 2)
@@ -61,12 +64,16 @@ def fit(
         extras = {"labels": labels, "weights": class_weights[labels], "seeds": seeds[part]}
         return inputs.load(step, indices, part) | extras
 
+    @tf.autograph.experimental.do_not_convert
+    def for_keras(batch: dict[str, Any]) -> tuple[Any, ...]:
+        return batch, *(dict.fromkeys(trainer.terms, batch[name]) for name in ("labels", "weights"))
+
     def batches(context: Any) -> tf.data.Dataset:
         first_step = len(state.history) * inputs.steps
         stream = training_batches(
-            load, len(inputs.labels), config.batch_size, config.seed, first_step, context
+            load, inputs.epoch_size, config.batch_size, config.seed, first_step, context
         )
-        return stream.map(_as_keras_batch)
+        return stream.map(for_keras)
 
     if len(state.history) < config.epochs:
         with progress(
@@ -90,26 +97,28 @@ def fit(
     return state
 
 
-@tf.autograph.experimental.do_not_convert
-def _as_keras_batch(batch: dict[str, Any]) -> tuple[Any, Any, Any]:
-    terms = ("classification", "rotation")
-    return batch, dict.fromkeys(terms, batch["labels"]), dict.fromkeys(terms, batch["weights"])
-
-
 def _build_trainer(inputs: ImageInputs, strategy: Any) -> tuple[Trainer, list[tuple[Any, Any]]]:
     """The compiled trainer, and each of the model's weights paired with its copy there."""
     config, model = inputs.config, inputs.model
     policy = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(config.precision)
+    keras.config.set_dtype_policy(
+        "float32" if config.recipe == "fast" else training_precision(config)
+    )
     try:
         with strategy.scope():
             trunk = inputs.training_trunk()
             head = build_head(config, len(model.class_names), model.trunk.output_shape)
-            trainer = Trainer(config, inputs.prepare, trunk, head)
+            spotter = None
+            if inputs.trains_spotter:
+                spotter = Spotter(head.num_classes, name="spotter")
+                spotter.build(model.trunk.output_shape)
+            trainer = Trainer(config, inputs.prepare, trunk, head, spotter)
             compile_trainer(trainer, config, inputs.steps)
     finally:
         keras.config.set_dtype_policy(policy)
     pairs = list(zip(model.head.weights, head.weights, strict=True))
+    if spotter is not None and model.spotter is not None:
+        pairs += zip(model.spotter.weights, spotter.weights, strict=True)
     if trunk is not None:
         pairs += zip(model.trunk.weights, trunk.weights, strict=True)
         for layer in trunk._flatten_layers():
@@ -146,12 +155,14 @@ class _Epochs(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         config, state = self.inputs.config, self.state
-        weights = [copy.numpy() for _, copy in self.pairs]
-        for (weight, _), value in zip(self.pairs, weights, strict=True):
-            self._require_finite(value)
+        for weight, copy in self.pairs:
+            self._require_finite(value := copy.numpy())
             weight.assign(value)
         outputs = self.inputs.validate()
         self._require_finite(outputs["logits"])
+        if self.inputs.trains_spotter and (spotter := self.inputs.model.spotter) is not None:
+            spotter.mix.assign(mix := fit_mix(outputs["branch_logits"], self.labels, self.weights))
+            outputs["logits"] = mix @ outputs["branch_logits"]
         guesses = outputs["logits"].argmax(1)
         terms = [
             float(
@@ -175,7 +186,7 @@ class _Epochs(keras.callbacks.Callback):
         }
         state.history.append(row)
         if state.best_epoch == len(state.history):
-            state.best = weights
+            state.best = [weight.numpy() for weight, _ in self.pairs]
         state.current = [variable.numpy() for variable in self.variables]
         if not worker_index():
             state.save(self.checkpoints)

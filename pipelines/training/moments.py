@@ -11,8 +11,6 @@ import scipy.linalg
 # Wider embeddings, from many bands, are treated as independent blocks of at most this size.
 _BLOCK = 4096
 _FLUSH_ROWS = 1024
-# Added to the scatter of standardised channels.
-_RIDGE = 0.2
 
 
 class Moments:
@@ -45,8 +43,8 @@ class Moments:
         for block, gram in zip(self.blocks, self._grams, strict=True):
             scipy.linalg.blas.ssyrk(sign, rows[:, block].T, 1.0, gram, lower=True, overwrite_c=True)
 
-    def solve(self) -> "Whitening":
-        """Ends the gathering."""
+    def solve(self, ridge: float) -> "Whitening":
+        """Ends the gathering. `ridge` is added to the scatter of the standardised channels."""
         self._flush()
         total = self.counts.sum()
         mean = self.sums.sum(0) / total
@@ -59,7 +57,7 @@ class Moments:
             gain = (1 / (deviation[block] * np.sqrt(total))).astype("float32")
             scatter *= gain
             scatter *= gain[:, None]
-            scatter[np.diag_indices(len(scatter))] += _RIDGE
+            scatter[np.diag_indices(len(scatter))] += ridge
             factors.append(scipy.linalg.cholesky(scatter, True, True, check_finite=False))
         class_means = (self.sums / self.counts[:, None] - mean) / deviation
         return Whitening(mean + self._origin, deviation, class_means, self.blocks, factors)

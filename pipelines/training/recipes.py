@@ -13,7 +13,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "image_size": 224,
         "epochs": 6,
         "batch_size": 16,
-        "learning_rate": 2e-4,
+        "learning_rate": 1e-4,
         "weight_decay": 0.01,
         "label_smoothing": 0.1,
     },

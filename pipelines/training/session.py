@@ -1,5 +1,6 @@
 """The steps of a run once its data is ready: build, fit, calibrate, test and save."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
@@ -49,9 +50,10 @@ def train_prepared(config: Config, prepared: Prepared, run: RunFolder) -> None:
     inputs: ImageInputs
     if config.recipe == "fast":
         inputs = FeatureInputs(config, engine, train, validation, run.checkpoint / "features")
-        inputs.start_head(weights)
     else:
         inputs = ImageInputs(config, engine, train, validation)
+    if config.recipe != "paper" and config.weights != "none":
+        inputs.start_head(weights)
 
     with closing(Board(run.logs)) as board:
 
@@ -123,12 +125,16 @@ def _test_and_export(
     engine: KerasEngine, dataset: Dataset, results: dict[str, Any], run: RunFolder, board: Board
 ) -> dict[str, Any]:
     predictor, test = Predictor(engine), dataset.split("test")
-    scored = score(predictor, test)
-    results = {"test": scored.metrics, **results, "angles": quick_sweep(predictor, test)}
-    scored.write_predictions(run.path / "predictions.csv")
-    write_report(run.path / "report.html", run, predictor, scored, results, dataset.notes)
     storage.remove(run.saved_model)
-    write_version(engine, run.saved_model, test)
+    engine.graph()
+    # Exporting is mostly Python on one core, so it costs little beside the test pass.
+    with ThreadPoolExecutor(1) as beside:
+        exported = beside.submit(write_version, engine, run.saved_model, test)
+        scored = score(predictor, test)
+        results = {"test": scored.metrics, **results, "angles": quick_sweep(predictor, test)}
+        scored.write_predictions(run.path / "predictions.csv")
+        write_report(run.path / "report.html", run, predictor, scored, results, dataset.notes)
+        exported.result()
 
     shown = dataset.split("validation").samples
     paths = [shown[i].path for i in np.linspace(0, len(shown) - 1, min(8, len(shown)), dtype=int)]

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from keras_recnn import ClasswiseCrossentropy
+from keras_recnn.layers import Spotter
 from keras_recnn.models import Head
 
 from ..config import Config
@@ -22,9 +23,11 @@ class Trainer(keras.Model):
         prepare: Callable[[dict[str, Any]], Any],
         trunk: keras.Model | None,
         head: Head,
+        spotter: Spotter | None,
     ) -> None:
         super().__init__(name="trainer", autocast=False)
-        self.prepare, self.trunk, self.head = prepare, trunk, head
+        self.prepare, self.trunk, self.head, self.spotter = prepare, trunk, head, spotter
+        self.terms = ("classification", "rotation", "spotter")[: 2 if spotter is None else 3]
         self.dropout, self.l2 = config.dropout, config.l2
         self.built = True
 
@@ -38,7 +41,12 @@ class Trainer(keras.Model):
             kernels = [weight for weight in self.trainable_weights if "kernel" in weight.name]
             self.add_loss(self.l2 * tf.add_n([tf.nn.l2_loss(kernel.value) for kernel in kernels]))
         logits = self.head(features)
-        return {"classification": logits[:, 0], "rotation": logits[:, 1]}
+        outputs = {"classification": logits[:, 0], "rotation": logits[:, 1]}
+        if self.spotter is not None:
+            # A loss of its own: beside a head that already fits the training images it would get
+            # no gradient.
+            outputs["spotter"] = tf.reduce_sum(self.spotter(features), (1, 2))
+        return outputs
 
     def train_step(self, data: Any) -> dict[str, Any]:
         # Several workers cannot reduce scalar logs (keras#20585).
@@ -47,7 +55,7 @@ class Trainer(keras.Model):
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         """Replaces a private method that averages a batch over workers, which fails (keras#20585)."""
         with self.distribute_strategy.scope():
-            labels = dict.fromkeys(("classification", "rotation"), tf.zeros([1], tf.int32))
+            labels = dict.fromkeys(self.terms, tf.zeros([1], tf.int32))
             logits = dict.fromkeys(labels, tf.zeros([1, self.head.num_classes]))
             self._compile_loss.build(labels, logits)
             self._compile_metrics.build(labels, logits)
@@ -88,10 +96,10 @@ def compile_trainer(trainer: Trainer, config: Config, steps_per_epoch: int) -> N
     trainer.compile(
         optimizer,
         loss={
-            "classification": ClasswiseCrossentropy(config.label_smoothing),
-            "rotation": ClasswiseCrossentropy(),
+            term: ClasswiseCrossentropy(0.0 if term == "rotation" else config.label_smoothing)
+            for term in trainer.terms
         },
-        loss_weights={"classification": 1.0, "rotation": config.alpha},
+        loss_weights={term: config.alpha if term == "rotation" else 1.0 for term in trainer.terms},
         metrics={"classification": [keras.metrics.SparseCategoricalAccuracy("accuracy")]},
         jit_compile=False,
     )

@@ -1,0 +1,161 @@
+"""timm's side of the benchmarks. It runs in its own environment, and prints one JSON result.
+
+It gets what a careful user would give it: channels-last, bfloat16 where the processor has it, a
+fused optimiser, and images decoded once, on all cores, and kept in memory.
+"""
+
+import csv
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+
+MODEL, SIZE, BATCH, EPOCHS = "resnet50.tv_in1k", 224, 16, 4
+MEAN = 255 * torch.tensor([0.485, 0.456, 0.406])[:, None, None]
+STD = 255 * torch.tensor([0.229, 0.224, 0.225])[:, None, None]
+PROCESSOR = Path("/proc/cpuinfo")
+BFLOAT16 = PROCESSOR.exists() and "avx512_bf16" in PROCESSOR.read_text()
+
+
+def load(paths: list[str]) -> torch.Tensor:
+    def one(path: str) -> np.ndarray:
+        return np.asarray(Image.open(path).convert("RGB").resize((SIZE, SIZE), Image.BILINEAR))
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return torch.from_numpy(np.stack(list(pool.map(one, paths)))).permute(0, 3, 1, 2)
+
+
+def read_split(file: str, split: str) -> tuple[torch.Tensor, torch.Tensor, int]:
+    with Path(file).open(newline="") as stream:
+        rows = list(csv.DictReader(stream))
+    classes = sorted({row["label"] for row in rows})
+    rows = [row for row in rows if row["split"] == split]
+    labels = torch.tensor([classes.index(row["label"]) for row in rows])
+    return load([row["path"] for row in rows]), labels, len(classes)
+
+
+def create(pretrained: bool = True, **options: object) -> torch.nn.Module:
+    return timm.create_model(MODEL, pretrained, **options).to(memory_format=torch.channels_last)
+
+
+def forward(model: Callable, images: torch.Tensor, bfloat16: bool = BFLOAT16) -> torch.Tensor:
+    with torch.autocast("cpu", enabled=bfloat16):
+        return model(((images - MEAN) / STD).contiguous(memory_format=torch.channels_last)).float()
+
+
+@torch.inference_mode()
+def outputs(model: Callable, images: torch.Tensor) -> torch.Tensor:
+    return torch.cat([forward(model, batch) for batch in images.split(BATCH)])
+
+
+def finetune(split_file: str, seed: str, weights_file: str) -> dict:
+    """AdamW at 2e-4, one cycle, flips and quarter turns, label smoothing 0.1."""
+    torch.manual_seed(int(seed))
+    images, labels, classes = read_split(split_file, "train")
+    model = create(num_classes=classes).train()
+    optimiser = torch.optim.AdamW(model.parameters(), 2e-4, fused=True)
+    steps = len(labels) // BATCH
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-4, total_steps=EPOCHS * steps)
+    for _ in range(EPOCHS):
+        for rows in torch.randperm(len(labels)).split(BATCH)[:steps]:
+            poses = torch.randint(8, (BATCH,)).tolist()
+            batch = [
+                (image.flip(-1) if pose >= 4 else image).rot90(pose, (1, 2))
+                for image, pose in zip(images[rows], poses, strict=True)
+            ]
+            logits = forward(model, torch.stack(batch))
+            optimiser.zero_grad()
+            torch.nn.functional.cross_entropy(logits, labels[rows], label_smoothing=0.1).backward()
+            optimiser.step()
+            schedule.step()
+    torch.save(model.state_dict(), weights_file)
+    images, labels, _ = read_split(split_file, "test")
+    return {"right": (outputs(model.eval(), images).argmax(1) == labels).tolist()}
+
+
+def frozen(split_file: str) -> dict:
+    """Logistic regression on the pooled, standardised third stage, its best for this."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    model = create(features_only=True, out_indices=[3]).eval()
+
+    def features(split: str) -> tuple[np.ndarray, np.ndarray]:
+        images, labels, _ = read_split(split_file, split)
+        return outputs(lambda x: model(x)[0].float().mean((2, 3)), images).numpy(), labels.numpy()
+
+    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=300)).fit(
+        *features("train")
+    )
+    test, labels = features("test")
+    return {"right": (probe.predict(test) == labels).tolist()}
+
+
+def predict(folder: str, turns: str, table: str) -> dict:
+    """Its speed does not depend on the head's values, so the head is left untrained."""
+    model = create(num_classes=21).eval()
+    paths = sorted(map(str, Path(folder).rglob("*.jpg")))
+
+    def rows() -> Iterator[list]:
+        for start in range(0, len(paths), 128):
+            images = load(paths[start : start + 128])
+            logits = [outputs(model, images.rot90(k, (2, 3))) for k in range(int(turns))]
+            for path, each in zip(
+                paths[start:], torch.stack(logits).mean(0).softmax(1), strict=False
+            ):
+                yield [path, int(each.argmax()), *each.tolist()]
+
+    with Path(table).open("w", newline="") as stream:
+        csv.writer(stream).writerows(rows())
+    return {}
+
+
+def step() -> dict:
+    """Training images a second, by precision."""
+    rates = {}
+    for name, bfloat16 in {"float32": False, "mixed_bfloat16": True}.items():
+        model, images = create(num_classes=21).train(), torch.rand(BATCH, 3, SIZE, SIZE) * 255
+        optimiser = torch.optim.AdamW(model.parameters(), fused=True)
+        times = []
+        for _ in range(5):
+            start = time.perf_counter()
+            optimiser.zero_grad()
+            forward(model, images, bfloat16).logsumexp(1).mean().backward()
+            optimiser.step()
+            times.append(time.perf_counter() - start)
+        rates[name] = BATCH / float(np.median(times[1:]))
+    return rates
+
+
+def reference() -> dict:
+    """Features of a seeded image, which tests/data/timm_features.json holds for the tests."""
+    image = np.random.default_rng(0).uniform(0, 255, (1, 64, 64, 3)).astype("float32")
+    found = {}
+    for name in (MODEL, "efficientnet_b0.ra_in1k"):
+        model = timm.create_model(name, pretrained=True).eval()
+        with torch.inference_mode():
+            maps = forward(
+                model.forward_features, torch.from_numpy(image).permute(0, 3, 1, 2), False
+            )
+        values = maps.permute(0, 2, 3, 1).flatten()[::37].tolist()
+        found[name.split(".")[0]] = [float(f"{value:.7g}") for value in values]
+    return found
+
+
+def download() -> dict:
+    create()
+    return {}
+
+
+if __name__ == "__main__":
+    jobs = (finetune, frozen, predict, step, reference, download)
+    print(json.dumps({job.__name__: job for job in jobs}[sys.argv[1]](*sys.argv[2:])))

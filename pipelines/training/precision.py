@@ -1,0 +1,37 @@
+"""The precision of training. What is saved, validated and served is always float32."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from ..config import Config, backbone_catalogue
+
+
+def training_precision(config: Config) -> str:
+    """For "auto": bfloat16 where the processor has instructions for it, and it is faster."""
+    if config.precision != "auto":
+        return config.precision
+    if config.recipe != "fast" and not backbone_catalogue()[config.backbone].get("bfloat16"):
+        return "float32"
+    processor = Path("/proc/cpuinfo")
+    native = processor.is_file() and "avx512_bf16" in processor.read_text("utf-8")
+    # Without oneDNN, TensorFlow emulates bfloat16 at a tenth of the speed.
+    usable = native and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
+    return "mixed_bfloat16" if usable and not tf.config.list_physical_devices("GPU") else "float32"
+
+
+@contextmanager
+def computing_in(model: keras.Model, policy: str) -> Iterator[None]:
+    """Lends a float32 model another compute type, for tracing."""
+    layers = list(model._flatten_layers())
+    for layer in layers:
+        layer.dtype_policy = policy
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.dtype_policy = "float32"

@@ -1,0 +1,50 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from recnn_pipelines.runtime import start_tensorflow
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+start_tensorflow()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["RECNN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    """Skips where the Hub cannot be reached, except in CI."""
+    from keras_recnn.backbones import WeightsError, timm_weights
+
+    try:
+        timm_weights.read("hf://timm/efficientnet_b0.ra_in1k")
+    except WeightsError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    from made import write_shapes
+
+    return write_shapes(tmp_path_factory.mktemp("shapes"), {"ring": 30, "cross": 40, "bar": 30})
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, shapes, pretrained):
+    """A `fast` run, the default recipe."""
+    from recnn_pipelines import train
+
+    return train(shapes, out=tmp_path_factory.mktemp("run"), image_size=96, epochs=2)
+
+
+@pytest.fixture(scope="session")
+def predictor(run):
+    from recnn_pipelines import load_run
+
+    return load_run(run)

@@ -1,0 +1,91 @@
+"""Images and calls that several test files use."""
+
+import io
+import os
+import subprocess
+import sys
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+# Settings for a run that needs no download and takes a few seconds.
+TINY = {"backbone": "small_cnn", "image_size": 16, "epochs": 2, "batch_size": 8}
+
+
+def smooth(seed, height=48, width=48, bands=3):
+    """A picture with no symmetry, that JPEG keeps well."""
+    coarse = np.random.default_rng(seed).uniform(0, 255, (bands, 5, 5)).astype("float32")
+    planes = [Image.fromarray(plane).resize((width, height), Image.BICUBIC) for plane in coarse]
+    return np.dstack(planes).clip(0, 255).astype("uint8")
+
+
+def shape(kind, seed, size=96, centre=None):
+    """A bright shape at a random angle on a dim, uneven ground."""
+    random = np.random.default_rng(seed)
+    image = Image.fromarray(smooth(seed, size, size) // 4)
+    pen, radius = ImageDraw.Draw(image), size * 0.13
+    middle = np.array(centre) if centre is not None else random.uniform(0.3, 0.7, 2) * size
+    angle = random.uniform(0, np.pi)
+    if kind == "ring":
+        pen.ellipse((*(middle - radius), *(middle + radius)), outline="white", width=size // 24)
+    for turn in {"bar": [0], "cross": [0, np.pi / 2]}.get(kind, []):
+        arm = radius * np.array([np.cos(angle + turn), np.sin(angle + turn)])
+        pen.line((*(middle - arm), *(middle + arm)), "white", size // 24)
+    return image
+
+
+def write_shapes(root, counts, first_seed=0):
+    seed = first_seed
+    for kind, count in counts.items():
+        (root / kind).mkdir(parents=True, exist_ok=True)
+        for _ in range(count):
+            shape(kind, seed).save(root / kind / f"{seed:03d}.png")
+            seed += 1
+    return root
+
+
+def encode(image, format, **options):
+    picture = image if isinstance(image, Image.Image) else Image.fromarray(image)
+    picture.save(buffer := io.BytesIO(), format, **options)
+    return buffer.getvalue()
+
+
+def with_orientation(orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    return exif
+
+
+def probabilities(answers):
+    return np.array([list(answer.probabilities.values()) for answer in answers])
+
+
+def flags(settings):
+    return [text for k, v in settings.items() for text in (f"--{k.replace('_', '-')}", str(v))]
+
+
+def start_recnn(*arguments, cwd=None, **environment):
+    command = [sys.executable, "-m", "recnn_pipelines", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, cwd=cwd, env=os.environ | environment, **pipes)
+
+
+def finish(process):
+    try:
+        out, errors = process.communicate(timeout=400)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, out, errors)
+
+
+def recnn(*arguments, **options):
+    return finish(start_recnn(*arguments, **options))
+
+
+def weights_of(run):
+    import keras
+
+    import keras_recnn  # noqa: F401
+
+    model = keras.saving.load_model(os.path.join(run, "model.keras"))  # noqa: PTH118
+    return np.concatenate([w.ravel() for w in model.trunk.get_weights() + model.head.get_weights()])
