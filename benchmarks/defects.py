@@ -9,10 +9,9 @@ group, so the test textures are unseen.
 import csv
 from pathlib import Path
 
+import harness
 import numpy as np
 from PIL import Image, ImageDraw
-
-import harness
 
 SIDE, IMAGES = 224, 2000
 # The grey levels that a defect may have. Every defect is a spot 8 to 14 px wide or a scratch 3 px

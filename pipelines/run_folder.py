@@ -74,7 +74,7 @@ class RunFolder:
     def write_config(self, config: Config, data: dict[str, Any]) -> None:
         from importlib import metadata
 
-        versions = {name: next(metadata.distributions(name=name), None) for name in _PACKAGES}
+        versions = {name: next(iter(metadata.distributions(name=name)), None) for name in _PACKAGES}
         record = {
             "format_version": FORMAT_VERSION,
             **dataclasses.asdict(config),

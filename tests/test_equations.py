@@ -68,7 +68,7 @@ def test_head_and_loss_follow_the_equations(height, width, step, seed):
 
 def test_case_worked_by_hand():
     # The map [[1, 2], [3, 4]] for one class and zeros for the other, in steps of 180°. The copies
-    # are X, its reverse and X again, and sum to [[6, 7], [8, 9]]. Attention is even, a quarter each.
+    # are X, its reverse and X again, and sum to [[6, 7], [8, 9]]. Each position weighs 1/4.
     # The class logit is 10/4 + 30/4; the rotation logit is (3 + 1 + 1 + 3)/4.
     ccm, selection = recnn.MultiAngleCCM(2, 180), recnn.KeyInstanceSelection(stddev=0.0)
     ccm.build((1, 2, 2, 1))

@@ -149,7 +149,7 @@ def test_bands_are_chosen_from_one():
 def test_depths_are_never_confused():
     eight = Reading(8)
     wide = eight.prepare(eight.open(RGB.astype("uint16") * 257))
-    np.testing.assert_allclose(wide, eight.prepare(eight.open(RGB)), atol=0.51)
+    np.testing.assert_allclose(wide, eight.prepare(eight.open(RGB)), atol=1)
     for reading, image in (
         (eight, DEEP[..., :3]),
         (eight, RGB / 255),

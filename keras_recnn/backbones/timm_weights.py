@@ -58,7 +58,7 @@ def _download(repository: str) -> Path:
     except Exception as error:
         raise WeightsError(
             f"The weights {repository} could not be downloaded from the Hugging Face Hub "
-            f"({type(error).__name__}); get its model.safetensors and pass that file as the weights."
+            f"({type(error).__name__}); pass a copy of its model.safetensors as the weights."
         ) from error
     return Path(found)
 

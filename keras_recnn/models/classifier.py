@@ -87,7 +87,7 @@ class Classifier(keras.Model):
         """
         if tuple(images.shape[1:]) != self.input_shape[1:]:
             raise ValueError(
-                f"The model takes images of shape {self.input_shape}, but got {tuple(images.shape)}. "
+                f"The model takes shape {self.input_shape}, but got {tuple(images.shape)}. "
                 "`recnn_pipelines.load_run` predicts on images of any size."
             )
         views = views or self.views
@@ -98,9 +98,9 @@ class Classifier(keras.Model):
     def judge(self, features: Tensor, views: int) -> dict[str, Tensor]:
         """Everything after the cut, from the trunk's output for `views` views of each image.
 
-        `heat`, [batch, views, height, width], is each position's share of the chosen class's logit
-        less its share of the mean logit, which a softmax ignores. `branch_logits` are the head's and
-        the spotter's, before they are mixed.
+        `heat`, [batch, views, height, width], is each position's share of the chosen class's
+        logit less its share of the mean logit, which a softmax ignores. `branch_logits` are the
+        head's and the spotter's, before they are mixed.
         """
 
         def by_image(batch: Tensor) -> Tensor:

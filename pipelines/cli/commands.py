@@ -54,7 +54,8 @@ def train(**options: Any) -> None:
     folder, program = shlex.quote(str(run.path)), _program()
     example = next(row for row in storage.read_csv(run.split_file) if row["split"] == "test")
     _show(
-        f"\nFinished in {time.monotonic() - start:.0f} s. The report is {run.path / 'report.html'}. Next:"
+        f"\nFinished in {time.monotonic() - start:.0f} s. "
+        f"The report is {run.path / 'report.html'}. Next:"
     )
     _show(f"  {program} predict {folder} {shlex.quote(example['path'])}")
     _show(f"  {program} evaluate {folder} --angles")
@@ -149,8 +150,8 @@ def export(**options: Any) -> None:
 
     done = export(**options)
     _show(
-        f"Wrote {done.path}. On {done.images_checked} images it gives the Keras model's labels, and "
-        f"its probabilities within {done.largest_difference:.1e}."
+        f"Wrote {done.path}. On {done.images_checked} images it gives the Keras model's labels, "
+        f"and its probabilities within {done.largest_difference:.1e}."
     )
 
 

@@ -103,10 +103,7 @@ def reading_for(options: DataOptions, size: int, field: str) -> Reading:
 def duplicate_notes(sets: list[list[Sample]]) -> list[str]:
     if not sets:
         return []
-    notes = [
-        f"{sum(map(len, sets)):,} images are copies of one another, in {len(sets):,} sets; no set "
-        "is spread over splits."
-    ]
+    notes = [f"{sum(map(len, sets)):,} images have copies in the set, which are kept in one split."]
     if mixed := [copies for copies in sets if len({sample.label for sample in copies}) > 1]:
         shown = [" = ".join(sample.path for sample in copies[:3]) for copies in mixed]
         notes.append(
@@ -136,5 +133,5 @@ def size_note(dataset: Dataset) -> list[str]:
         return []
     return [
         f"Image size alone predicts the label ({score:.0%} balanced accuracy, where chance is "
-        f"{chance:.0%}). A model can learn the camera or the crop instead, so scores may flatter it."
+        f"{chance:.0%}). A model can learn the camera or crop instead, so scores may flatter it."
     ]

@@ -3,11 +3,12 @@
 import io
 import logging
 import math
+import struct
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from ..errors import ImageError, import_extra
 
@@ -67,8 +68,20 @@ def decode(data: bytes, alpha_is_band: bool = False) -> Decoded:
 
 
 def from_pillow(image: Image.Image) -> np.ndarray:
-    if image.getexif().get(_EXIF_ORIENTATION, 1) != 1:
-        image = ImageOps.exif_transpose(image)
+    return _oriented(_bands_of(image), _orientation(image))
+
+
+def _orientation(image: Image.Image) -> int:
+    """From EXIF alone, as in browsers and the served graph. `getexif` would read XMP too."""
+    image.load()  # A PNG may hold it after the pixels, and a TIFF applies its own.
+    try:
+        (exif := Image.Exif()).load(image.info.get("exif", b""))
+        return int(exif.get(_EXIF_ORIENTATION, 1))
+    except (SyntaxError, ValueError, TypeError, struct.error):  # Broken EXIF on a good picture.
+        return 1
+
+
+def _bands_of(image: Image.Image) -> np.ndarray:
     if image.mode.startswith("I") or image.mode == "F":
         return np.asarray(image)[..., None]
     grey = image.mode in ("1", "L", "LA")
@@ -113,7 +126,7 @@ def _common(data: bytes) -> Decoded:
         pixels = np.atleast_3d(imagecodecs.png_decode(data))
         if pixels.shape[-1] in (2, 4):
             pixels = composite(pixels)
-        return Decoded(_oriented(pixels, image.getexif().get(_EXIF_ORIENTATION, 1)), "PNG")
+        return Decoded(_oriented(pixels, _orientation(image)), "PNG")
 
 
 def _tiff(data: bytes, alpha_is_band: bool) -> Decoded:
@@ -126,14 +139,15 @@ def _tiff(data: bytes, alpha_is_band: bool) -> Decoded:
         parts = [series for series in file.series if series.shape == first.shape]
         height, width = page.imagelength, page.imagewidth
         _check_size(height, width, len(parts) * math.prod(first.shape) // (height * width))
-        if page.photometric.name not in ("MINISBLACK", "MINISWHITE", "RGB"):
+        meaning = tifffile.PHOTOMETRIC(page.photometric).name
+        if meaning not in ("MINISBLACK", "MINISWHITE", "RGB"):
             with Image.open(io.BytesIO(data), formats=["TIFF"]) as image:
                 return Decoded(from_pillow(image), "TIFF")
         stacks = [_bands_last(series.asarray(maxworkers=1), series.axes) for series in parts]
         pixels = stacks[0] if len(stacks) == 1 else np.concatenate(stacks, -1)
         if pixels.dtype.kind == "c":
             raise ImageError("complex values; save the amplitude instead")
-        if page.photometric.name == "MINISWHITE" and pixels.dtype.kind in "bu":
+        if meaning == "MINISWHITE" and pixels.dtype.kind in "bu":
             pixels = ~pixels if pixels.dtype == bool else (2**page.bitspersample - 1) - pixels
         if page.bitspersample < 8:
             pixels = pixels.astype("uint8") * np.uint8(255 // (2**page.bitspersample - 1))

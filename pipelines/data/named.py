@@ -77,7 +77,8 @@ def _ktd(data_dir: Path) -> Manifest:
                 return manifest
     raise UserError(
         "The Kylberg textures were not found: get them from "
-        f"https://kylberg.org/kylberg-texture-dataset-v-1-0 and unpack them into {data_dir / 'KTD'}."
+        "https://kylberg.org/kylberg-texture-dataset-v-1-0 and unpack them into "
+        f"{data_dir / 'KTD'}."
     )
 
 

@@ -10,14 +10,18 @@ from ..run_folder import RunFolder
 from .dataset import Dataset
 from .duplicates import find_copies
 
-_KEPT = ["fingerprint", "contrast"]
+
+def _kept_facts(dataset: Dataset) -> np.ndarray:
+    return dataset.facts[["fingerprint", "contrast"]].astype(
+        [("fingerprint", "u8"), ("contrast", "f4")]
+    )
 
 
 def save_fingerprints(file: Path, dataset: Dataset) -> None:
     """One entry for each row of `split.csv`."""
     with storage.atomic(file) as partial:
         thumbnails = dataset.records.thumbnails[dataset.rows]
-        np.savez(partial, thumbnails=thumbnails, **{name: dataset.facts[name] for name in _KEPT})
+        np.savez(partial, thumbnails=thumbnails, facts=_kept_facts(dataset))
 
 
 def seen_by(run: RunFolder, dataset: Dataset) -> np.ndarray:
@@ -29,7 +33,7 @@ def seen_by(run: RunFolder, dataset: Dataset) -> np.ndarray:
     rows = storage.read_csv(run.split_file)
     used = np.flatnonzero([row["split"] in ("train", "validation") for row in rows])
     with np.load(run.fingerprints_file) as file:
-        columns = [np.concatenate([file[name][used], dataset.facts[name]]) for name in _KEPT]
+        facts = np.concatenate([file["facts"][used], _kept_facts(dataset)])
         thumbnails = np.concatenate(
             [file["thumbnails"][used], dataset.records.thumbnails[dataset.rows]]
         )
@@ -43,5 +47,5 @@ def seen_by(run: RunFolder, dataset: Dataset) -> np.ndarray:
         except ImageError:
             return None
 
-    copies = find_copies(np.rec.fromarrays(columns, names=_KEPT), thumbnails, read)
+    copies = find_copies(facts, thumbnails, read)
     return np.isin(copies[len(used) :], copies[: len(used)])

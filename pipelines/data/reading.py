@@ -123,7 +123,7 @@ class Reading:
     def conform(self, resized: np.ndarray, depth: str) -> np.ndarray:
         """Brings grey to three bands, and a 16-bit image among 8-bit ones to their range."""
         if depth == "16-bit" and not self.deep:
-            resized = resized / np.float32(257)
+            resized = np.rint(resized / np.float32(257))
         return resized if resized.shape[-1] == self.channels else np.repeat(resized, 3, -1)
 
     def prepare(self, decoded: Decoded) -> np.ndarray:

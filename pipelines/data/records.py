@@ -164,7 +164,8 @@ def _build(
         for number, part in enumerate(ranges)
     )
     meanwhile()
-    facts, thumbnails, failures = np.zeros(len(paths), shards.FACTS), [], {}
+    facts, thumbnails = np.zeros(len(paths), shards.FACTS), []
+    failures: dict[int, str] = {}
     with progress("Reading images", len(paths)) as bar:
         for part, (facts[part], shard_thumbnails, shard_failures) in zip(
             ranges, results, strict=True

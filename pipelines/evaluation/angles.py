@@ -34,7 +34,7 @@ def quick_sweep(predictor: Predictor, dataset: Dataset, views: int | None = None
 
 
 def full_sweep(predictor: Predictor, dataset: Dataset, views: int | None = None) -> dict[str, Any]:
-    """Every 15° with both fills; then random angles, a re-save and a shift, with and without pose."""
+    """Every 15° with both fills; then small and random changes, with and without the pose."""
     sweep = _fixed_angles(predictor, dataset, views, range(0, 360, 15), list(FILLS))
     labels = dataset.labels(predictor.classes)
     angles = np.random.default_rng(0).uniform(0, 360, (RANDOM_REPEATS, len(labels)))

@@ -41,7 +41,8 @@ def compare(
     manifest = (
         images.own_manifest(folders[0]) if dataset is None else images.outside_manifest(options)
     )
-    right, notes = [], {}
+    right = []
+    notes: dict[str, None] = {}
     for folder in folders:
         predictor = load_run(folder)
         data = images.usable(

@@ -48,7 +48,8 @@ def usable(
     notes = list(manifest.notes)
     if unknown := Counter(s.label for s in manifest.samples if not renamed[s.label]):
         notes.append(
-            f"{unknown.total():,} images are left out, as the run has no class {listing(list(unknown))}."
+            f"{unknown.total():,} images are left out, as the run has no class "
+            f"{listing(list(unknown))}."
         )
     dataset = open_dataset(
         Manifest(manifest.name, samples, None, manifest.problems, notes), reading

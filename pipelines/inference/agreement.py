@@ -58,7 +58,7 @@ def check(
     run: Callable[[np.ndarray], Outputs],
     images: np.ndarray,
 ) -> float:
-    """Compares an export, in its own runtime, with Keras: on `images` and on a quarter turn of them."""
+    """Compares an export in its own runtime with Keras, on `images` and a quarter turn of them."""
     reference, size = engine.runner(views)
     gaps = []
     for start in range(0, len(images), size):

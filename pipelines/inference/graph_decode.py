@@ -165,7 +165,13 @@ def prepare_array(pixels: Any, reading: Reading, sixteen_bits: Any = False) -> A
         peak = tf.reduce_max(tf.where(tf.math.is_nan(resized), tf.constant(0, tf.float64), resized))
         clear = tf.where(sixteen_bits, peak > TWELVE_BITS, peak <= 255)
         resized = _require(clear, "The model takes values from 0 to 255", resized)
-        resized = tf.where(sixteen_bits, resized / 257, tf.round(resized))
+        resized = tf.round(
+            tf.where(
+                sixteen_bits,
+                tf.cast(resized, tf.float32) / 257,
+                tf.cast(tf.round(resized), tf.float32),
+            )
+        )
     return tf.broadcast_to(
         tf.cast(resized, tf.float32), (reading.size, reading.size, reading.channels)
     )

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-
 from ..runtime import in_batches
 
 if TYPE_CHECKING:  # Prediction starts faster without the cache and its workers.

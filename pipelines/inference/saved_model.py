@@ -92,7 +92,7 @@ def _write_warmup(engine: KerasEngine, file: Path) -> None:
     reading = engine.reading
     ramp = np.add.outer(np.arange(64), np.arange(64)).astype("uint16" if reading.deep else "uint8")
     bands = max(reading.bands or [reading.channels])
-    requests = [
+    requests: list[tuple[str, str, Any]] = [
         ("serving_arrays", "images", np.tile(ramp[None, ..., None], bands).astype("float32"))
     ]
     if _takes_files(engine):
@@ -109,27 +109,31 @@ def _check(
     engine: KerasEngine, views: int | None, folder: Path, samples: Dataset, count: int
 ) -> float:
     """Runs the saved graph in a bare session, as TF Serving does, on the samples' own files."""
-    rows = np.linspace(0, len(samples.samples) - 1, min(count, len(samples.samples)), dtype=int)
+    rows = np.unique(np.linspace(0, len(samples.samples) - 1, count, dtype=int))
     reference, _ = engine.runner(views)
-    expected = [reference(samples.images(np.array([row]))) for row in rows]
-    reading, gaps = engine.reading, []
+    images = samples.images(rows)
+    expected, gaps = [reference(image[None]) for image in images], []
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         signatures = tf.compat.v1.saved_model.load(session, ["serve"], str(folder)).signature_def
-        for row, wanted in zip(rows, expected, strict=True):
-            if samples.facts["format"][row] in (b"JPEG", b"PNG") and _takes_files(engine):
-                signature, value = "serving_default", read_bytes(samples.samples[row].path)
-            else:
-                # The prepared image, with the chosen bands back at their own numbers.
-                prepared = samples.images(np.array([row]))[0]
-                value = np.zeros(
-                    (*prepared.shape[:2], max(reading.bands or [reading.channels])), "float32"
-                )
-                chosen = np.array(reading.bands or range(1, reading.channels + 1)) - 1
-                value[..., chosen], signature = prepared[..., : len(chosen)], "serving_arrays"
-            definition = signatures[signature]
-            (source,) = definition.inputs.values()
-            got = session.run(
-                {k: v.name for k, v in definition.outputs.items()}, {source.name: [value]}
-            )
+
+        def serve(signature: str, value: Any) -> Any:
+            (source,) = signatures[signature].inputs.values()
+            names = {name: tensor.name for name, tensor in signatures[signature].outputs.items()}
+            return session.run(names, {source.name: [value]})
+
+        for row, image, wanted in zip(rows, images, expected, strict=True):
+            try:
+                got = serve("serving_default", read_bytes(samples.samples[row].path))
+            except tf.errors.InvalidArgumentError:  # A form that the graph refuses.
+                got = serve("serving_arrays", _with_all_bands(image, engine.reading.bands))
             gaps.append(require_same("SavedModel", wanted, got, engine.classes))
     return max(gaps)
+
+
+def _with_all_bands(image: np.ndarray, bands: tuple[int, ...] | None) -> np.ndarray:
+    """A prepared image, with the chosen bands back at their own numbers."""
+    if bands is None:
+        return image
+    whole = np.zeros((*image.shape[:2], max(bands)), "float32")
+    whole[..., np.array(bands) - 1] = image[..., : len(bands)]
+    return whole

@@ -113,7 +113,7 @@ def _colour(index: int) -> tuple[int, ...]:
 
 
 class _Tiles(Sequence[Decoded]):
-    """Reads each cell's tile when it is asked for. At the edges a tile slides back into the scene."""
+    """Reads each cell's tile on demand. At the edges a tile slides back into the scene."""
 
     EMPTY = "no data"
 

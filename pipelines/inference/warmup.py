@@ -24,7 +24,10 @@ message_type {
   field { name: "inputs" number: 2 type_name: ".Input" label: LABEL_REPEATED }
 }
 message_type { name: "PredictLog" field { name: "request" number: 1 type_name: ".PredictRequest" } }
-message_type { name: "PredictionLog" field { name: "predict_log" number: 6 type_name: ".PredictLog" } }
+message_type {
+  name: "PredictionLog"
+  field { name: "predict_log" number: 6 type_name: ".PredictLog" }
+}
 """
 
 

@@ -50,7 +50,7 @@ def draw_views(
 
 
 def apply_views(model: Classifier, images: Any, warps: Any, black: Any, exact: bool = False) -> Any:
-    """The trunk's input for raw images. `exact` says that all warps are symmetries, which is faster."""
+    """The trunk's input for raw images. `exact`, for warps that are symmetries, is faster."""
     images = model.pose.mask(model.scale(images))
     if exact:
         return geometry.permute(images, warps)

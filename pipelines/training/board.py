@@ -54,7 +54,7 @@ class Board:
             writer.flush()
 
     def pictures(self, split: str, name: str, pictures: list[Image.Image]) -> None:
-        stack = np.stack([picture.convert("RGB").resize(pictures[0].size) for picture in pictures])
+        stack = np.stack([np.asarray(picture.resize(pictures[0].size)) for picture in pictures])
         with self._at(split, self._epochs):
             tf.summary.image(name, stack, max_outputs=len(stack))
 

@@ -89,7 +89,7 @@ def claimed(run: RunFolder, config: Config, resume: bool) -> Iterator[None]:
     try:
         if not resume and (has_progress(run) or run.model_file.exists()):
             raise UserError(
-                f"{run.path} holds an unfinished run; continue it with --resume, or choose another --out."
+                f"{run.path} holds an unfinished run; add --resume, or choose another --out."
             )
         for partial in list(run.path.rglob(f"{storage.PARTIAL_PREFIX}*")):
             storage.remove(partial)

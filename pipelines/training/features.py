@@ -25,7 +25,6 @@ from .inputs import FINAL_RIDGE, VALIDATION_OUTPUTS, ImageInputs
 from .moments import Moments, Whitening
 from .precision import computing_in, training_precision
 
-
 _SPOTTER_EXAMPLES = 5000  # An epoch. Unlike the head, the spotter starts from nothing.
 
 
@@ -96,10 +95,9 @@ class FeatureInputs(ImageInputs):
 
     def _store(self, split: str, rows: np.ndarray, arrays: list[np.ndarray]) -> None:
         if rows[-1] < self.kept[split]:
-            with storage.atomic(self._file(split, rows[0]), durable=False) as partial:
-                with partial.open("wb") as file:
-                    for array in arrays:
-                        file.write(array.data)
+            target = storage.atomic(self._file(split, rows[0]), durable=False)
+            with target as partial, partial.open("wb") as file:
+                file.writelines(array.data for array in arrays)
 
     def _read(self, split: str, first: int, offset: int, into: np.ndarray) -> bool:
         try:

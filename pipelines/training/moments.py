@@ -4,6 +4,7 @@ They give the closed-form classifier that `fast` starts from, and the familiarit
 """
 
 import functools
+import itertools
 
 import numpy as np
 import scipy.linalg
@@ -17,7 +18,7 @@ class Moments:
     def __init__(self, classes: int, channels: int) -> None:
         self.counts, self.sums = np.zeros(classes), np.zeros((classes, channels))
         edges = np.linspace(0, channels, -(-channels // _BLOCK) + 1).astype(int)
-        self.blocks = [slice(*pair) for pair in zip(edges, edges[1:], strict=False)]
+        self.blocks = [slice(*pair) for pair in itertools.pairwise(edges)]
         self._grams = [np.zeros((b.stop - b.start,) * 2, "float32", "F") for b in self.blocks]
         self._waiting: list[np.ndarray] = []
         self._origin: np.ndarray | None = None

@@ -36,9 +36,9 @@ def check_orientation(
             first, second = (engine.classes[index] for index in pair)
             how = "turning or mirroring" if engine.model.pose.mirror else "turning"
             raise UserError(
-                f"The classes {first!r} and {second!r} differ by orientation itself: {how} one gives "
-                "the other, so a model that ignores orientation cannot tell them apart; train with "
-                "--pose none, or pass --ignore-orientation to accept that."
+                f"The classes {first!r} and {second!r} differ by orientation itself: {how} one "
+                "gives the other, so a model that ignores orientation cannot tell them apart; "
+                "train with --pose none, or pass --ignore-orientation to accept that."
             )
 
 

@@ -114,9 +114,7 @@ def _announce(config: Config, model: Classifier, train: Dataset, replicas: int) 
     if config.recipe != "paper":
         say("The paper's own recipe is --recipe paper.")
     if shrink >= 4:
-        say(
-            f"Note: details under about {2 * shrink:.0f} px are lost; raise --image-size if they matter."
-        )
+        say(f"Note: details under about {2 * shrink:.0f} px are lost; see --image-size.")
     if config.field == "disc":
         say("Note: only the inscribed disc is read; --field full keeps the corners.")
 

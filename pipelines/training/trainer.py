@@ -37,9 +37,6 @@ class Trainer(keras.Model):
             features = self.trunk(features, training=training)
         if training and self.dropout:
             features = _dropout(features, batch["seeds"], self.dropout)
-        if self.l2:
-            kernels = [weight for weight in self.trainable_weights if "kernel" in weight.name]
-            self.add_loss(self.l2 * tf.add_n([tf.nn.l2_loss(kernel.value) for kernel in kernels]))
         logits = self.head(features)
         outputs = {"classification": logits[:, 0], "rotation": logits[:, 1]}
         if self.spotter is not None:
@@ -48,12 +45,21 @@ class Trainer(keras.Model):
             outputs["spotter"] = tf.reduce_sum(self.spotter(features), (1, 2))
         return outputs
 
+    def compute_loss(self, *args: Any, **kwargs: Any) -> Any:
+        loss = super().compute_loss(*args, **kwargs)
+        if not self.l2:
+            return loss
+        # Not `add_loss`: replicas on one machine share its list, and would count each other's.
+        kernels = [weight.value for weight in self.trainable_weights if "kernel" in weight.name]
+        penalty = self.l2 * tf.add_n([tf.nn.l2_loss(kernel) for kernel in kernels])
+        return loss + tf.nn.scale_regularization_loss(penalty)
+
     def train_step(self, data: Any) -> dict[str, Any]:
         # Several workers cannot reduce scalar logs (keras#20585).
         return {name: tf.reshape(value, [1]) for name, value in super().train_step(data).items()}
 
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
-        """Replaces a private method that averages a batch over workers, which fails (keras#20585)."""
+        """Keras's own averages a batch over the workers, which fails (keras#20585)."""
         with self.distribute_strategy.scope():
             labels = dict.fromkeys(self.terms, tf.zeros([1], tf.int32))
             logits = dict.fromkeys(labels, tf.zeros([1, self.head.num_classes]))
