@@ -106,7 +106,7 @@ class Config(DataOptions):
     val_fraction: float = setting(0.15, "share of the rest held for validation", above=0, most=0.9)
     class_weights: str = setting("balanced", "weight rare classes up", choices=("balanced", "none"))
     image_size: int = setting(192, "side of the model's input, in pixels", least=8, most=1024)
-    epochs: int = setting(6, "passes over the training images", least=1, most=100_000)
+    epochs: int = setting(3, "passes over the training images", least=1, most=100_000)
     batch_size: int = setting(64, "images a step, over all replicas", least=1, most=65_536)
     learning_rate: float = setting(1e-3, "the schedule's peak", above=0)
     schedule: str = setting(

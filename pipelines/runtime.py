@@ -1,6 +1,7 @@
 """Starts TensorFlow quietly, and runs Keras functions as fast as it can."""
 
 import collections
+import gc
 import logging
 import os
 import sys
@@ -31,6 +32,19 @@ def quiet_stderr() -> Iterator[None]:
         os.close(saved)
 
 
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """Importing TensorFlow makes many lasting objects, which the collector need not search."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if enabled:
+            gc.enable()
+
+
 def start_tensorflow() -> None:
     """Imports TensorFlow and Keras. Call it before importing a module that needs them."""
     if "keras" not in sys.modules:
@@ -38,7 +52,7 @@ def start_tensorflow() -> None:
         # oneDNN is off by default on AMD processors, where it doubles the speed too.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
-        with quiet_stderr():
+        with quiet_stderr(), _no_collections():
             import tensorflow as tf
 
             tf.config.list_physical_devices()

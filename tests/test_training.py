@@ -11,11 +11,12 @@ from PIL import Image
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
+from keras_recnn import geometry
 from recnn_pipelines import UserError, load_run, storage, train
 from recnn_pipelines.config import check_settings
 from recnn_pipelines.errors import RunError
 from recnn_pipelines.training import moments
-from recnn_pipelines.training.augment import draw_views
+from recnn_pipelines.training.augment import apply_views, draw_views
 from recnn_pipelines.training.calibration import fit_temperature, threshold_for
 from recnn_pipelines.training.recipes import resolve
 from recnn_pipelines.training.trainer import schedule
@@ -53,6 +54,15 @@ def test_training_images_are_mirrored_only_on_request(views):
         warps, _ = draw_views(config_of(dataset="aid", mirror=mirror), 50, views)
         assert set(np.linalg.det(warps).round().ravel()) == hands
     assert (draw_views(config_of(pose="none"), 9, views)[0] == np.eye(2)).all()
+
+
+@pytest.mark.download
+def test_training_views_turn_as_the_model_does(predictor):
+    images, warps = np.float32([smooth(0, 96, 96) // 2 + 9] * 2), geometry.rotation([30, 30])
+    views = np.array(apply_views(predictor.engine.model, images, warps, np.float32([0, 1])))
+    inside = geometry.disc(96)[..., 0]
+    np.testing.assert_allclose(views[:, inside], np.array(geometry.warp(images, warps))[:, inside], atol=0.01)
+    assert views[0, 0, 0].all() and not views[1, 0, 0].any()
 
 
 def test_streamed_discriminant_is_scikit_learns(monkeypatch):

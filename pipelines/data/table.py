@@ -110,7 +110,8 @@ def _sample(index: FileIndex, name: str, label: str, group: str | None, split: s
 
 
 def _label_key(label: str) -> str:
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", fold(label))
+    plain = unicodedata.normalize("NFKC", fold(label)).rstrip(".\0")
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", plain)
 
 
 def _unify(values: list[str], key: Callable[[str], str]) -> list[str]:

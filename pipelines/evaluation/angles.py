@@ -30,13 +30,17 @@ def sample_of(dataset: Dataset, count: int | None) -> Dataset:
 def quick_sweep(predictor: Predictor, dataset: Dataset, views: int | None = None) -> dict[str, Any]:
     """A look that adds little to a run: some images, every 45°, reflected corners."""
     sample = sample_of(dataset, int(np.clip(len(dataset.samples) // 40, 16, 100)))
-    return _fixed_angles(predictor, sample, views, range(0, 360, 45), ["reflect"])
+    return fixed_angles(predictor, sample, views, range(0, 360, 45), ["reflect"])
 
 
 def full_sweep(predictor: Predictor, dataset: Dataset, views: int | None = None) -> dict[str, Any]:
     """Every 15° with both fills; then small and random changes, with and without the pose."""
-    sweep = _fixed_angles(predictor, dataset, views, range(0, 360, 15), list(FILLS))
-    labels = dataset.labels(predictor.classes)
+    sweep = fixed_angles(predictor, dataset, views, range(0, 360, 15), list(FILLS))
+    return sweep | stability(predictor, dataset, views)
+
+
+def stability(predictor: Predictor, dataset: Dataset, views: int | None = None) -> dict[str, Any]:
+    sweep, labels = {}, dataset.labels(predictor.classes)
     angles = np.random.default_rng(0).uniform(0, 360, (RANDOM_REPEATS, len(labels)))
 
     def at_random(fill: str, repeat: int, image: Decoded, number: int) -> Decoded:
@@ -63,7 +67,7 @@ def full_sweep(predictor: Predictor, dataset: Dataset, views: int | None = None)
     return sweep
 
 
-def _fixed_angles(
+def fixed_angles(
     predictor: Predictor,
     dataset: Dataset,
     views: int | None,

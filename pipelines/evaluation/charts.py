@@ -116,7 +116,8 @@ def polar_chart(sweep: dict[str, Any]) -> dict[str, Any]:
     rows = sweep["angles"]
     fills = {"reflect": "reflected corners", "black": "black corners"}
     lowest = min(row[fill]["accuracy"] for row in rows for fill in fills if fill in row)
-    floor = max(0.0, math.floor(lowest * 10 - 0.5) / 10)
+    # A small sample gets a wider scale, so that one image does not look like a collapse.
+    floor = max(0.0, math.floor(10 * (lowest - max(0.05, 10 / sweep["images"]))) / 10)
 
     def point(angle: float, accuracy: float) -> tuple[float, float]:
         radius = 100 * (accuracy - floor) / (1 - floor)

@@ -78,11 +78,11 @@ def overlay(answer: "Prediction", side: int | None = None) -> Image.Image:
         raise UserError("Heatmaps need the run folder; an exported file does not hold them.")
     picture = ImageOps.contain(answer.picture, (side, side)) if side else answer.picture
     evidence = np.maximum(answer.heat.on_image(picture.height, picture.width), 0)
-    strength = evidence / (evidence.max() or 1)
+    strength = (evidence / (evidence.max() or 1)) ** 2  # Squared, so the picture shows through.
     colours = cv2.applyColorMap((64 + 191 * strength).astype("uint8"), cv2.COLORMAP_INFERNO)[
         ..., ::-1
     ]
-    opacity = (0.65 * strength)[..., None]
+    opacity = (0.6 * strength)[..., None]
     return Image.fromarray(
-        (0.85 * np.asarray(picture) * (1 - opacity) + colours * opacity).astype("uint8")
+        (0.9 * np.asarray(picture) * (1 - opacity) + colours * opacity).astype("uint8")
     )

@@ -6,6 +6,7 @@ They are drawn evenly over all poses, so they do not pass the pose step, which w
 from typing import Any
 
 import numpy as np
+from keras import ops
 
 from keras_recnn import Classifier, geometry
 
@@ -54,7 +55,11 @@ def apply_views(model: Classifier, images: Any, warps: Any, black: Any, exact: b
     images = model.pose.mask(model.scale(images))
     if exact:
         return geometry.permute(images, warps)
+    # Keras's operation is several times as fast as `geometry.warp`, but cannot be exported.
+    shift = (images.shape[1] - 1) / 2 * (1 - ops.sum(warps, -1, keepdims=True))
+    affine = ops.pad(ops.reshape(ops.concatenate([warps, shift], -1), (-1, 6)), ((0, 0), (0, 2)))
+    turned = ops.image.affine_transform(images, affine, "bilinear", "reflect", data_format="channels_last")
+    if model.pose.field == "disc":
+        return model.pose.mask(turned)
     outside = 1 - geometry.inside_frame(images.shape[1], warps)
-    return model.pose.mask(
-        geometry.warp(images, warps) * (1 - outside * black[:, None, None, None])
-    )
+    return turned * (1 - outside * black[:, None, None, None])

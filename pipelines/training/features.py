@@ -25,7 +25,7 @@ from .inputs import FINAL_RIDGE, VALIDATION_OUTPUTS, ImageInputs
 from .moments import Moments, Whitening
 from .precision import computing_in, training_precision
 
-_SPOTTER_EXAMPLES = 5000  # An epoch. Unlike the head, the spotter starts from nothing.
+_SPOTTER_EXAMPLES = 10_000  # An epoch. Unlike the head, the spotter starts from nothing.
 
 
 class FeatureInputs(ImageInputs):
@@ -148,7 +148,7 @@ class FeatureInputs(ImageInputs):
         self.trains_spotter = bool(recall < 0.95 or counts.max() >= 4 * counts.min())
         if self.trains_spotter and self.model.spotter is not None:
             passes = -(-_SPOTTER_EXAMPLES // len(self.labels))
-            self.epoch_size = len(self.labels) * min(passes, 2 * self.views)
+            self.epoch_size = len(self.labels) * min(passes, 12)
             rows = np.random.default_rng(0).permutation(len(self.labels))[:128]
             cells = self.load(0, rows, slice(None))["maps"].reshape(-1, self.map_shape[-1])
             deviation = cells.std(0, "float32")
