@@ -29,12 +29,21 @@ def main() -> None:
         for field in ("full", "disc"):
             run = RunFolder(options.work / "accuracy" / f"{name}-0")
             if field == "disc" or not run.finished:
-                run = train(options.data / name, out=work / f"{name}-{field}", field=field, test_fraction=0.5)
+                run = train(
+                    options.data / name,
+                    out=work / f"{name}-{field}",
+                    field=field,
+                    test_fraction=0.5,
+                )
             model = load_run(run)
-            test = images.usable(images.own_manifest(run), run, model.reading, model.classes, False, True)
+            test = images.usable(
+                images.own_manifest(run), run, model.reading, model.classes, False, True
+            )
             fills = ["reflect", "black"] if field == "full" else ["black"]
             sweep = angles.fixed_angles(model, test, None, range(0, 90, 15), fills)["angles"]
-            worst = " / ".join(f"{min(row[fill]['accuracy'] for row in sweep):.1%}" for fill in fills)
+            worst = " / ".join(
+                f"{min(row[fill]['accuracy'] for row in sweep):.1%}" for fill in fills
+            )
             posed, unposed = angles.stability(model, test).values()
             changed = [f"{posed[c]['changed']:.2%} ({unposed[c]['changed']:.2%})" for c in CHANGES]
             rows.append((name, field, f"{posed['upright']['accuracy']:.1%}", worst, *changed))

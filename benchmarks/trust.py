@@ -23,10 +23,17 @@ def held_for_testing(run: RunFolder) -> list[str]:
 def separation(run: RunFolder, strays: list[Path]) -> str:
     known = harness.read_csv(run.path / "predictions.csv")
     answers = load_run(run).predict(strays)
-    scores = [float(row["unfamiliar_score"]) for row in known] + [a.unfamiliar_score for a in answers]
+    scores = [float(row["unfamiliar_score"]) for row in known] + [
+        a.unfamiliar_score for a in answers
+    ]
     auroc = roc_auc_score(np.arange(len(scores)) >= len(known), scores)
-    flagged, alarms = np.mean([a.unfamiliar for a in answers]), run.metrics()["test"]["unfamiliar_share"]
-    return f"AUROC {auroc:.3f}; the flag marks {flagged:.0%} of them and {alarms:.1%} of test images"
+    flagged, alarms = (
+        np.mean([a.unfamiliar for a in answers]),
+        run.metrics()["test"]["unfamiliar_share"],
+    )
+    return (
+        f"AUROC {auroc:.3f}; the flag marks {flagged:.0%} of them and {alarms:.1%} of test images"
+    )
 
 
 def export_lines(run: RunFolder, work: Path) -> list[str]:
@@ -35,7 +42,9 @@ def export_lines(run: RunFolder, work: Path) -> list[str]:
 
     paths, model = held_for_testing(run), load_run(run)
     onnx = load_run(export(run, "onnx", work / "model.onnx").path)
-    litert = Interpreter(str(export(run, "tflite", work / "model.tflite").path)).get_signature_runner()
+    litert = Interpreter(
+        str(export(run, "tflite", work / "model.tflite").path)
+    ).get_signature_runner()
     serve = tf.saved_model.load(str(run.saved_model / "1")).signatures["serving_default"]
 
     def with_litert(image: np.ndarray) -> np.ndarray:
@@ -43,7 +52,9 @@ def export_lines(run: RunFolder, work: Path) -> list[str]:
         return litert(images=array[None])["probabilities"][0]
 
     runtimes = {
-        "SavedModel": lambda image: serve(tf.io.encode_png(image)[None])["probabilities"][0].numpy(),
+        "SavedModel": lambda image: serve(tf.io.encode_png(image)[None])["probabilities"][
+            0
+        ].numpy(),
         "ONNX": lambda image: np.array(list(onnx.predict(image).probabilities.values())),
         "LiteRT": with_litert,
     }
@@ -51,7 +62,9 @@ def export_lines(run: RunFolder, work: Path) -> list[str]:
     originals, lines = [model.reading.open(path).pixels for path in paths], []
     for name, answer in runtimes.items():
         got = np.array([answer(image) for image in originals])
-        turned = np.array([answer(np.rot90(image, 1 + n % 3)) for n, image in enumerate(originals[::10])])
+        turned = np.array(
+            [answer(np.rot90(image, 1 + n % 3)) for n, image in enumerate(originals[::10])]
+        )
         lines.append(
             f"{name}: the Keras model's label on {(got.argmax(1) == expected.argmax(1)).sum():,} of "
             f"{len(paths):,} test images, probabilities within {np.abs(got - expected).max():.0e}; "
@@ -71,15 +84,21 @@ def main() -> None:
         f"Test log loss {test['log_loss']:.3f}, calibration error {test['calibration_error']:.1%}.",
         f"Unfamiliar, against every fourth sun18 photo: {separation(run, photos)}.",
     ]
-    folders = np.random.default_rng(2027).permutation(np.array(sorted((options.data / "ucmerced").iterdir())))
+    folders = np.random.default_rng(2027).permutation(
+        np.array(sorted((options.data / "ucmerced").iterdir()))
+    )
     known = harness.fresh(work / "known")
     for folder in folders[5:]:
         (known / folder.name).symlink_to(folder.absolute())
     smaller = train(known, out=work / "run", test_fraction=0.5)
     strays = [file for folder in folders[:5] for file in sorted(folder.iterdir())]
     names = ", ".join(sorted(folder.name for folder in folders[:5]))
-    lines.append(f"Unfamiliar, against five classes drawn at random and left out ({names}): {separation(smaller, strays)}.")
-    harness.publish(options, "trust", "\n".join(f"- {line}" for line in lines + export_lines(run, work)))
+    lines.append(
+        f"Unfamiliar, against five classes drawn at random and left out ({names}): {separation(smaller, strays)}."
+    )
+    harness.publish(
+        options, "trust", "\n".join(f"- {line}" for line in lines + export_lines(run, work))
+    )
 
 
 if __name__ == "__main__":

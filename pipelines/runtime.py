@@ -66,9 +66,11 @@ def start_tensorflow() -> None:
 
 
 def cores() -> int:
-    import joblib
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
-    return int(joblib.cpu_count())
+
+def batches_in_flight() -> int:
+    return min(cores() + 1, 8)
 
 
 def frozen(
@@ -94,15 +96,13 @@ def frozen(
     return graph
 
 
-def overlapped(
-    function: Callable[[Item], Result], items: Iterable[Item], workers: int = 3
-) -> Iterator[Result]:
+def overlapped(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Maps in order, with a few calls in flight and no more than that in memory.
 
     A small network leaves cores idle between its operations; other batches fill those gaps.
     """
     pending: collections.deque[Future[Result]] = collections.deque()
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(workers := batches_in_flight())
     try:
         for item in items:
             pending.append(pool.submit(function, item))
@@ -119,6 +119,10 @@ def in_batches(
 ) -> Iterator[Result]:
     """Calls `function` on the indices up to `count`, `size` at a time, under a progress bar."""
     import numpy as np
+
+    if 0 < count <= size:  # Threads and a bar would double the time for one image.
+        yield function(np.arange(count))
+        return
     from threadpoolctl import threadpool_limits
 
     starts = range(0, count, size)

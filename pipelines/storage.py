@@ -7,7 +7,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -45,7 +45,11 @@ def remove(path: Path) -> None:
 
 
 def size_on_disk(folder: Path) -> int:
-    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+    total = 0
+    for file in filter(Path.is_file, folder.rglob("*")):
+        with suppress(FileNotFoundError):  # Another process may be renaming it.
+            total += file.stat().st_size
+    return total
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,8 +1,10 @@
+import io
 import json
 
 import numpy as np
 import pytest
 import rasterio
+import tifffile
 from made import encode, probabilities, shape
 from PIL import Image
 
@@ -46,6 +48,14 @@ def test_heat_lands_on_the_object_at_every_angle(predictor, views):
             np.abs((np.unravel_index(heat.argmax(), heat.shape) - planted) / heat.shape).max()
             < 1 / 3
         )
+
+
+def test_missing_values_in_an_8_bit_image_give_an_answer(predictor):
+    pixels = np.maximum(shape("ring", 502), 1)
+    pixels[:12] = 0
+    tifffile.imwrite(file := io.BytesIO(), pixels, extratags=[(42113, "s", 0, "0")])
+    answer = predictor.predict(file.getvalue())
+    assert answer.label == "ring" and 0 < answer.confidence <= 1
 
 
 def test_a_stray_picture_is_unfamiliar(predictor):

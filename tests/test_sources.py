@@ -36,6 +36,14 @@ def test_class_folders_as_they_really_are(tmp_path):
         root, "a/1.JPG", "a/deep/2", f"{accent}/my file.tif", "a/notes.txt", "a/1.tfw", "README.md"
     )
     touch(root, "a/.DS_Store", "a/Thumbs.db", "a/._1.JPG", "__MACOSX/a/1.JPG", ".git/x")
+    touch(
+        root,
+        "runs/one/config.json",
+        "runs/one/.lock",
+        "a/out/config.json",
+        "a/out/split.csv",
+        "a/out/angles.png",
+    )
     touch(tmp_path, "elsewhere/3.png")
     (root / "linked").symlink_to(tmp_path / "elsewhere")
     (root / "a" / "loop").symlink_to(root)
@@ -147,6 +155,17 @@ def test_unclear_columns_are_asked_about(tmp_path):
         read(table, label_column="Grade")
     assert read(table, label_column="grade", group_column="lot_id").samples[0].group == "5"
     assert read(table, label_column="grade", group_column="none").samples[0].group == ""
+
+
+def test_no_column_is_taken_for_what_it_is_not(tmp_path):
+    touch(tmp_path, "1.jpg", "2.jpg")
+    for content, message in (
+        ("id,patient\n1,a\n2,b", "gives the label"),
+        ("1.jpg,a\n2.jpg,b", "no header"),
+    ):
+        (tmp_path / "t.csv").write_text(content)
+        with pytest.raises(UserError, match=message):
+            read(tmp_path / "t.csv")
 
 
 def test_lag_has_no_attention_maps_and_names_its_positive_class(tmp_path):

@@ -61,7 +61,9 @@ def test_training_views_turn_as_the_model_does(predictor):
     images, warps = np.float32([smooth(0, 96, 96) // 2 + 9] * 2), geometry.rotation([30, 30])
     views = np.array(apply_views(predictor.engine.model, images, warps, np.float32([0, 1])))
     inside = geometry.disc(96)[..., 0]
-    np.testing.assert_allclose(views[:, inside], np.array(geometry.warp(images, warps))[:, inside], atol=0.01)
+    np.testing.assert_allclose(
+        views[:, inside], np.array(geometry.warp(images, warps))[:, inside], atol=0.01
+    )
     assert views[0, 0, 0].all() and not views[1, 0, 0].any()
 
 
@@ -139,6 +141,52 @@ def test_features_past_the_disk_bound_are_recomputed(run, shapes, tmp_path, caps
     bounded = train(shapes, out=tmp_path / "run", image_size=96, epochs=2, cache_gb=0.015)
     assert "are recomputed" in capsys.readouterr().err
     np.testing.assert_allclose(weights_of(bounded), weights_of(run), atol=5e-3)
+
+
+@pytest.mark.download
+def test_the_spotter_finds_a_small_rare_defect_in_any_corner(tmp_path, pretrained):
+    random, corners = np.random.default_rng(0), [(3, 3), (3, 55), (55, 3), (55, 55)]
+
+    def part(number, spot):
+        image = smooth(number, 64, 64) // 2 + random.integers(30, 110, (64, 64, 1), "uint8")
+        if spot is not None:
+            image[spot[0] : spot[0] + 6, spot[1] : spot[1] + 6] = 0
+        return image
+
+    for number in range(200):
+        folder = tmp_path / "parts" / ("good" if number % 6 else "bad")
+        folder.mkdir(parents=True, exist_ok=True)
+        spot = None if number % 6 else random.integers(58, size=2)
+        Image.fromarray(part(number, spot)).save(folder / f"{number}.png")
+    run = train(tmp_path / "parts", out=tmp_path / "run", image_size=96, augment="quarters")
+    history = run.metrics()["history"]
+    assert history[-1]["spotter_loss"] < history[0]["spotter_loss"] / 2
+    answers = load_run(run).predict([part(999, spot) for spot in [None, *corners]])
+    assert [answer.label for answer in answers] == ["good", *["bad"] * 4]
+    for answer, corner in zip(answers[1:], corners, strict=True):
+        heat = answer.heat.on_image()
+        assert np.abs(np.subtract(np.unravel_index(heat.argmax(), heat.shape), corner)).max() < 24
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [{"recipe": "fast"}, {"recipe": "finetune", "head": "pool"}])
+def test_a_keras_application_trains_from_a_local_file(settings, shapes, tmp_path):
+    stock = keras.applications.MobileNet(include_top=False, weights=None, input_shape=(64, 64, 3))
+    stock.save_weights(file := tmp_path / "mobilenet.weights.h5")
+    run = train(
+        shapes,
+        out=tmp_path / "run",
+        backbone="mobilenet",
+        weights=file,
+        image_size=64,
+        epochs=1,
+        **settings,
+    )
+    rows = storage.read_csv(run.path / "predictions.csv")
+    expected = [[float(row[name]) for name in ("bar", "cross", "ring")] for row in rows]
+    np.testing.assert_allclose(
+        probabilities(load_run(run).predict([row["path"] for row in rows])), expected, atol=1e-5
+    )
 
 
 def test_divergence_fails_loudly(shapes, tmp_path):

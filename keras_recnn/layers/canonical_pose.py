@@ -7,7 +7,7 @@ from keras import ops
 from .. import geometry
 from ..base import Shape, Tensor, check_choice, check_map, check_positive, register
 
-OUTSIDE_DISC = 118.0  # About ImageNet's mean, which a pretrained trunk reads as nothing.
+NEUTRAL_GREY = 118.0  # About ImageNet's mean, which a pretrained trunk reads as nothing.
 
 
 @register
@@ -85,7 +85,7 @@ class CanonicalPose(keras.Layer):
 
     def mask(self, images: Tensor) -> Tensor:
         """Applies the field of view."""
-        return ops.where(self.disc, images, OUTSIDE_DISC) if self.field == "disc" else images
+        return ops.where(self.disc, images, NEUTRAL_GREY) if self.field == "disc" else images
 
     def _best_symmetry(self, images: Tensor) -> tuple[Tensor, Tensor]:
         _, size, _, channels = images.shape

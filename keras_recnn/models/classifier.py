@@ -9,6 +9,7 @@ from keras import ops
 
 from ..base import Tensor, check_positive, register
 from ..layers import BandScaling, CanonicalPose, Decision, Familiarity, Spotter
+from ..layers.canonical_pose import NEUTRAL_GREY
 from .heads import Head
 
 _PARTS = ("scaling", "pose", "trunk", "head", "spotter", "decision", "familiarity")
@@ -21,7 +22,7 @@ class Classifier(keras.Model):
     The cut between `trunk` and `head` is where a frozen trunk's output can be cached.
 
     Args:
-        scaling: for deep images; None takes the pixels as they are, from 0 to 255.
+        scaling: for deep images; None takes pixels from 0 to 255 as they are, and NaN as grey.
         views: how many evenly spaced turns of the posed image are averaged, as logits.
         metadata: any JSON that should travel with the model, such as how its images are read.
     """
@@ -73,7 +74,9 @@ class Classifier(keras.Model):
 
     def scale(self, images: Tensor) -> Tensor:
         images = ops.cast(images, "float32")
-        return images if self.scaling is None else self.scaling(images)
+        if self.scaling is None:  # An 8-bit image can have missing values too.
+            return ops.where(ops.abs(images) < 3e38, images, NEUTRAL_GREY)
+        return self.scaling(images)
 
     def analyse(
         self,

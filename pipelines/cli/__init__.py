@@ -46,11 +46,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(cause, 2) if error.errno in mistakes else _fail(cause + hint, 1)
     except Exception as error:
         tensorflow = sys.modules.get("tensorflow")
-        # How TensorFlow reports a full disk, no memory, or a worker that has gone.
-        outside = ("ResourceExhaustedError", "UnavailableError", "AbortedError", "CancelledError")
-        if tensorflow is None or type(error).__name__ not in outside:
+        # This is how TensorFlow reports a full disk, no memory, or a worker that has gone.
+        quiet = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
+        if not (quiet and tensorflow and isinstance(error, tensorflow.errors.OpError)):
             raise
-        return _fail(f"TensorFlow stopped: {str(error).strip().splitlines()[0]}{hint}", 1)
+        return _fail(f"TensorFlow stopped: {_cause(error)}.{hint}", 1)
+
+
+def _cause(error: Exception) -> str:
+    """A graph's error puts its cause last, after Python's stack and before the node's name."""
+    lines = [line.strip() for line in str(error).partition("[[")[0].splitlines()]
+    return next(filter(None, reversed(lines)), type(error).__name__).rstrip(".")
 
 
 def _fail(message: str, status: int) -> int:

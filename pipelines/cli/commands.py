@@ -1,7 +1,9 @@
 """One function a command. Each imports its pipeline only when it is called."""
 
+import os
 import re
 import shlex
+import shutil
 import sys
 import time
 from collections import Counter
@@ -21,17 +23,13 @@ def _show(text: str = "") -> None:
     print(printable(text))
 
 
-def _program() -> str:
-    """How to start this program again, which in a bare checkout is not `recnn`."""
-    import shutil
-
-    if shutil.which("recnn"):
-        return "recnn"
-    if (beside := Path(sys.executable).with_name("recnn")).is_file():
-        return shlex.quote(
-            str(beside.relative_to(Path.cwd()) if beside.is_relative_to(Path.cwd()) else beside)
-        )
-    return f"{shlex.quote(sys.executable)} -m {__name__.partition('.')[0]}"
+def _program(name: str, module: str) -> str:
+    """How to start a program from here, where the environment may not be activated."""
+    beside = Path(sys.executable).with_name(name)
+    if shutil.which(name) == str(beside):
+        return name
+    start = [beside] if beside.is_file() else [Path(sys.executable), "-m", module]
+    return shlex.join(str(part).removeprefix(f"{Path.cwd()}{os.sep}") for part in start)
 
 
 def _show_scores(test: dict[str, Any]) -> None:
@@ -51,7 +49,7 @@ def train(**options: Any) -> None:
         return
     _show()
     _show_scores(run.metrics()["test"])
-    folder, program = shlex.quote(str(run.path)), _program()
+    folder, program = shlex.quote(str(run.path)), _program("recnn", __name__.partition(".")[0])
     example = next(row for row in storage.read_csv(run.split_file) if row["split"] == "test")
     _show(
         f"\nFinished in {time.monotonic() - start:.0f} s. "
@@ -59,7 +57,7 @@ def train(**options: Any) -> None:
     )
     _show(f"  {program} predict {folder} {shlex.quote(example['path'])}")
     _show(f"  {program} evaluate {folder} --angles")
-    _show(f"  tensorboard --logdir {shlex.quote(str(run.logs))}")
+    _show(f"  {_program('tensorboard', 'tensorboard.main')} --logdir {shlex.quote(str(run.logs))}")
 
 
 def evaluate(runs: list[str], **options: Any) -> None:

@@ -62,8 +62,17 @@ def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
     return sorted(entries, key=lambda entry: entry.name)
 
 
+def _holds_runs(folder: Path) -> bool:
+    """Whether it is a run folder, or the default home of some, put among the images."""
+    if folder.name == "runs":
+        return any(map(_holds_runs, filter(Path.is_dir, folder.iterdir())))
+    marks = ((folder / name).exists() for name in ("split.csv", ".lock"))
+    return (folder / "config.json").exists() and any(marks)
+
+
 def subfolders(folder: Path) -> list[Path]:
-    return [Path(entry.path) for entry in _entries(folder) if entry.is_dir()]
+    found = (Path(entry.path) for entry in _entries(folder) if entry.is_dir())
+    return [each for each in found if not _holds_runs(each)]
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -81,12 +90,10 @@ def image_files(folder: Path) -> list[str]:
         real = os.path.realpath(path)
         if real in above:  # A link that leads back up.
             return
-        entries = _entries(path)
-        if {"config.json", "split.csv"} <= {entry.name for entry in entries}:  # A run folder.
-            return
-        for entry in entries:
+        for entry in _entries(path):
             if entry.is_dir():
-                yield from walk(entry.path, above | {real})
+                if not _holds_runs(Path(entry.path)):
+                    yield from walk(entry.path, above | {real})
             elif may_be_image(entry.name):
                 yield entry.path
 

@@ -14,7 +14,6 @@ import xxhash
 from .. import storage
 from ..console import progress
 from ..errors import ImageError, UserError
-from ..runtime import cores
 from . import cache, shards
 from .duplicates import find_copies
 from .reading import Reading, read_bytes
@@ -152,7 +151,7 @@ def _build(
 ) -> None:
     ranges = list(_shard_ranges(sizes))
     pool = joblib.Parallel(
-        min(cores(), len(ranges)),
+        min(joblib.cpu_count(), len(ranges)),
         backend="loky",
         return_as="generator",
         batch_size=1,

@@ -5,6 +5,7 @@ here because TensorFlow's own writer would cost every worker three seconds and 5
 """
 
 import os
+import signal
 import struct
 import threading
 import time
@@ -49,6 +50,7 @@ def content_hash(data: bytes) -> int:
 
 def leave_with_parent(parent: int) -> None:
     """Ends this worker once the process that started it is gone, as after SIGKILL."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to report.
 
     def watch() -> None:
         while os.getppid() == parent:

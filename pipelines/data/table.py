@@ -9,7 +9,7 @@ from pathlib import Path
 from ..config import DataOptions
 from ..errors import ImageError, UserError, listing, match_name
 from .file_index import FileIndex, identity
-from .manifest import SPLIT_NAMES, Manifest, Sample, fold, image_files
+from .manifest import IMAGE_SUFFIXES, SPLIT_NAMES, Manifest, Sample, fold, image_files
 from .spreadsheet import read_rows
 
 # For each role, the headers that mean it, surest first. They are matched in lower case, with
@@ -53,6 +53,8 @@ def read_table(path: Path, options: DataOptions) -> Manifest:
         return named + sum(bool(_candidates(role, cells)) for role in _HEADERS)
 
     (_, header), *rows = read_rows(path, score)
+    if any(map(IMAGE_SUFFIXES.search, header)):
+        raise UserError(f"{path} has no header; add a first row such as image,label.")
     # Tables that were pasted together repeat their header.
     rows = [(n, cells + [""] * (len(header) - len(cells))) for n, cells in rows if cells != header]
     if not rows:
@@ -105,7 +107,9 @@ def _sample(index: FileIndex, name: str, label: str, group: str | None, split: s
     if group is not None and fold(group) in _NO_VALUE:
         raise ImageError("no group, so it cannot be kept with the images that it belongs to")
     if split and fold(split) not in SPLIT_NAMES:
-        raise ImageError(f"the split {split!r} is not train, validation or test")
+        raise ImageError(
+            f"the split {split!r} is not train, validation or test (see --split-column)"
+        )
     return Sample(index.find(name), label, group or "", SPLIT_NAMES.get(fold(split), ""))
 
 
@@ -143,8 +147,9 @@ def _choose_columns(
     for role in (role for role, name in asked.items() if not name):
         found = _candidates(role, header, columns.values())
         free = [i for i, name in enumerate(header) if name and i not in columns.values()]
-        if role == "label" and not found and len(free) == 1:
-            found = free
+        if role == "label" and not found:
+            other = [i for i in free if not any(_candidates(r, [header[i]]) for r in _HEADERS)]
+            found = other if len(other) == 1 else []
         if len(found) == 1:
             columns[role] = found[0]
         elif found or role in ("path", "label"):

@@ -45,13 +45,13 @@ def summarise(
     summary["calibration_error"] = sum(n * abs(said - seen) for said, seen, n in bins) / len(labels)
     if "unfamiliar" in outputs:
         summary["unfamiliar_share"] = float(outputs["unfamiliar"].mean())
-    if positive is not None and len(classes) == 2:
-        index = classes.index(positive)
+    if positive is not None:
         summary["positive_class"] = positive
-        summary["sensitivity"], summary["specificity"] = (
-            _number(recall[index]),
-            _number(recall[1 - index]),
+        ill, flagged = (each == classes.index(positive) for each in (labels, guesses))
+        rates = sk.recall_score(
+            ill, flagged, labels=[True, False], average=None, zero_division=np.nan
         )
+        summary["sensitivity"], summary["specificity"] = map(_number, rates)
     if units is not None:
         summary["independent_units"] = len(np.unique(units))
         summary["intervals"] = _intervals(labels, outputs, units, summary, classes)
@@ -111,13 +111,17 @@ def _intervals(
         "accuracy": np.ones(len(labels), bool),
         "balanced_accuracy": np.ones(len(labels), bool),
     }
+    hits_of = dict.fromkeys(rates, right)
     if "positive_class" in summary:
-        rates["sensitivity"] = labels == classes.index(summary["positive_class"])
+        positive = classes.index(summary["positive_class"])
+        hits_of |= {"sensitivity": right, "specificity": outputs["index"] != positive}
+        rates["sensitivity"] = labels == positive
         rates["specificity"] = ~rates["sensitivity"]
 
     def figures(weights: np.ndarray) -> dict[str, float]:
         values = {
-            name: (weights @ (right & among)) / (weights @ among) for name, among in rates.items()
+            name: (weights @ (hits_of[name] & among)) / (weights @ among)
+            for name, among in rates.items()
         }
         hits, totals = np.bincount(labels, weights * right), np.bincount(labels, weights)
         values["balanced_accuracy"] = (hits[totals > 0] / totals[totals > 0]).mean()

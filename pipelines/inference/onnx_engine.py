@@ -8,6 +8,7 @@ import numpy as np
 from ..data.reading import Reading
 from ..errors import UserError, import_extra
 from ..run_folder import FORMAT_VERSION
+from ..runtime import batches_in_flight, cores
 from .outputs import ANSWER, Outputs, Runner
 
 CARD_KEY = "keras_recnn"
@@ -19,7 +20,7 @@ class OnnxEngine:
         options = runtime.SessionOptions()
         options.log_severity_level = 3
         # Whole batches side by side use the cores better than threads inside small operations.
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads = -(-cores() // batches_in_flight())
         try:
             self.session = runtime.InferenceSession(
                 path, options, providers=["CPUExecutionProvider"]

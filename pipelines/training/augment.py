@@ -58,7 +58,9 @@ def apply_views(model: Classifier, images: Any, warps: Any, black: Any, exact: b
     # Keras's operation is several times as fast as `geometry.warp`, but cannot be exported.
     shift = (images.shape[1] - 1) / 2 * (1 - ops.sum(warps, -1, keepdims=True))
     affine = ops.pad(ops.reshape(ops.concatenate([warps, shift], -1), (-1, 6)), ((0, 0), (0, 2)))
-    turned = ops.image.affine_transform(images, affine, "bilinear", "reflect", data_format="channels_last")
+    turned = ops.image.affine_transform(
+        images, affine, "bilinear", "reflect", data_format="channels_last"
+    )
     if model.pose.field == "disc":
         return model.pose.mask(turned)
     outside = 1 - geometry.inside_frame(images.shape[1], warps)

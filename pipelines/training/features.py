@@ -139,10 +139,8 @@ class FeatureInputs(ImageInputs):
 
     def start_head(self, class_weights: np.ndarray) -> np.ndarray:
         """Also brings in the spotter, if a class is rare or the linear start leaves mistakes."""
-        logits, labels = (
-            super().start_head(class_weights),
-            self.validation.labels(self.model.class_names),
-        )
+        logits = super().start_head(class_weights)
+        labels = self.validation.labels(self.model.class_names)
         right, counts = logits.argmax(1) == labels, np.bincount(self.labels)
         recall = np.mean([right[labels == label].mean() for label in np.unique(labels)])
         self.trains_spotter = bool(recall < 0.95 or counts.max() >= 4 * counts.min())

@@ -20,6 +20,8 @@ from ..runtime import start_tensorflow
 from .claim import has_progress
 from .strategy import worker_index
 
+_MAX_BANDS = 64
+
 
 @dataclasses.dataclass(frozen=True)
 class Prepared:
@@ -50,6 +52,13 @@ def prepare(config: Config, run: RunFolder) -> Prepared:
     classes = sorted({sample.label for sample in dataset.samples})
     if positive is not None and positive not in classes:
         raise UserError(f"No usable image is left of the positive class {positive!r}.")
+    if dataset.records.reading.channels > _MAX_BANDS:
+        raise UserError(
+            f"The images have {dataset.records.reading.channels} bands, and a model reads at most "
+            f"{_MAX_BANDS}; choose some with --bands."
+        )
+    if config.sensitivity is not None:
+        dataset.notes += _sensitivity_note(dataset, positive, config.sensitivity)
     key = cache.digest(dataset.records.key, dataset.rows.tolist(), [s[1:] for s in dataset.samples])
 
     duplicates, counts = dataset.duplicate_sets(), Counter(splits)
@@ -78,6 +87,18 @@ def prepare(config: Config, run: RunFolder) -> Prepared:
         facts = {"name": dataset.name, "classes": classes, "positive": positive, "key": key}
         run.write_config(config, {**facts, "notes": dataset.notes})
     return Prepared(dataset, classes, positive, key)
+
+
+def _sensitivity_note(dataset: Dataset, positive: str | None, wanted: float) -> list[str]:
+    count = sum(sample.label == positive for sample in dataset.split("validation").samples)
+    if not count:
+        raise UserError(f"--sensitivity is set on validation images, but none is {positive!r}.")
+    if count / (count + 1) >= wanted:
+        return []
+    return [
+        f"With {count} positive validation images the operating point can promise a sensitivity "
+        f"of {count / (count + 1):.0%}, not {wanted:.0%}; add images or raise --val-fraction."
+    ]
 
 
 def _record(run: RunFolder, dataset: Dataset, duplicates: list[list[Sample]]) -> None:

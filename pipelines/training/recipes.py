@@ -1,6 +1,7 @@
 """Recipes as data, and how they combine with a named set's settings and the user's."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 from ..config import NAMED_SETS, Config, backbone_catalogue, named_set
@@ -10,8 +11,9 @@ RECIPES: dict[str, dict[str, Any]] = {
     # A frozen trunk, cached for a few views. Its values are Config's defaults.
     "fast": {},
     "finetune": {
+        "backbone": "resnet50",
         "image_size": 224,
-        "epochs": 6,
+        "epochs": 10,
         "batch_size": 16,
         "learning_rate": 1e-4,
         "weight_decay": 0.01,
@@ -63,6 +65,7 @@ def resolve(given: dict[str, Any]) -> Config:
             "The recipe fast freezes the backbone, so it needs pretrained weights; "
             "use --recipe finetune to train from scratch."
         )
+    given = {"data_dir": str(Path(Config.data_dir).absolute()), **given, "backbone": backbone}
     scratch = FROM_SCRATCH if (recipe, weights) == ("finetune", "none") else {}
     config = Config(
         **{**RECIPES[recipe], **scratch, **named, **given, "recipe": recipe, "weights": weights}
@@ -72,5 +75,9 @@ def resolve(given: dict[str, Any]) -> Config:
     if config.image_size < (least := entry.get("min_size", 32)):
         raise UserError(
             f"--image-size needs at least {least} for {backbone}, but got {config.image_size}."
+        )
+    if config.image_size > (most := entry.get("max_size", config.image_size)):
+        raise UserError(
+            f"--image-size needs at most {most} for {backbone}, but got {config.image_size}."
         )
     return config

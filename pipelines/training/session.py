@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_recnn import Classifier
+from keras_recnn.backbones.timm_weights import is_checkpoint
 
 from .. import storage
 from ..config import Config, backbone_catalogue
@@ -96,13 +97,9 @@ def _announce(config: Config, model: Classifier, train: Dataset, replicas: int) 
     _, rows, columns, channels = model.trunk.output_shape
     cut = "the last stage"
     if config.recipe == "fast":
-        taps = backbone_catalogue()[config.backbone].get("taps")
-        own = (
-            taps
-            and "grid" in (layer.name for layer in model.trunk.layers)
-            and config.weights != "keras"
-        )
-        cut = f"{taps[-1]}, frozen" if taps and own else "the last stage, frozen"
+        in_timm_layout = config.weights == "imagenet" or is_checkpoint(config.weights)
+        taps = backbone_catalogue()[config.backbone].get("taps") if in_timm_layout else None
+        cut = f"{taps[-1] if taps else cut}, frozen"
     longer = np.median(np.maximum(train.facts["height"], train.facts["width"]))
     side = model.metadata["usual_side"] if config.field == "disc" else longer
     shrink = side / config.image_size
