@@ -56,7 +56,9 @@ def input_rate(folder: Path) -> str:
 
     data = open_dataset(read_folders(folder), Reading(224))
     count = len(data.samples)
-    ours = training_batches(lambda _, rows, part: {"images": data.images(rows[part])}, count, 16, 0)
+    ours = training_batches(
+        lambda _, rows, part: {"images": data.images(rows[part], compact=True)}, count, 16, 0
+    )
     stock = keras.utils.image_dataset_from_directory(
         folder, batch_size=16, image_size=(224, 224), verbose=False
     )

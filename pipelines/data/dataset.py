@@ -32,8 +32,8 @@ class Dataset:
     def copies(self) -> np.ndarray:
         return np.asarray(self.records.copies[self.rows])
 
-    def images(self, indices: np.ndarray) -> np.ndarray:
-        return self.records.batch(self.rows[indices])
+    def images(self, indices: np.ndarray, compact: bool = False) -> np.ndarray:
+        return self.records.batch(self.rows[indices], compact)
 
     def labels(self, classes: list[str]) -> np.ndarray:
         number = {name: index for index, name in enumerate(classes)}

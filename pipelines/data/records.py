@@ -28,6 +28,7 @@ class Records:
     def __init__(self, folder: Path, reading: Reading) -> None:
         self.folder, self.reading = folder, reading
         self.facts = np.load(folder / "facts.npy")
+        self._all_bytes = not (self.facts["stored_as"] == b"f").any()
         self.failures = {
             int(i): why for i, why in storage.read_json(folder / "failures.json").items()
         }
@@ -55,11 +56,14 @@ class Records:
                 raise UserError(f"The cache at {self.folder} is damaged; run `recnn cache clear`.")
         return pixels
 
-    def batch(self, indices: Iterable[int]) -> np.ndarray:
-        """Model inputs, [count, size, size, channels] in float32."""
+    def batch(self, indices: Iterable[int], compact: bool = False) -> np.ndarray:
+        """Model inputs, [count, size, size, channels], in float32.
+
+        `compact` keeps them as bytes if the whole set is, which is a quarter as much to move.
+        """
         depths = self.facts["depth"]
         images = [self.reading.conform(self.stored(i), depths[i].decode()) for i in indices]
-        return np.stack(images, dtype="float32")
+        return np.stack(images, dtype="uint8" if compact and self._all_bytes else "float32")
 
     def readable(self) -> np.ndarray:
         return np.flatnonzero(self.facts["bands"])

@@ -68,7 +68,7 @@ class ImageInputs:
     def load(self, step: int, indices: np.ndarray, part: slice) -> dict[str, np.ndarray]:
         warps, black = draw_views(self.config, len(indices), 1, step)
         return {
-            "images": self.train.images(indices[part]),
+            "images": self.train.images(indices[part], compact=True),
             "warps": warps[part, 0],
             "black": black[part, 0].astype("float32"),
         }
