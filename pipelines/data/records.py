@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import io
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -28,6 +29,7 @@ class Records:
     def __init__(self, folder: Path, reading: Reading) -> None:
         self.folder, self.reading = folder, reading
         self.facts = np.load(folder / "facts.npy")
+        self._places = self.facts[["shard", "offset", "stored_as", "bands"]]
         self._all_bytes = not (self.facts["stored_as"] == b"f").any()
         self.failures = {
             int(i): why for i, why in storage.read_json(folder / "failures.json").items()
@@ -48,10 +50,10 @@ class Records:
 
     def stored(self, index: int) -> np.ndarray:
         # Read and not mapped: mapped pages would count as memory that grows with the data.
-        fact, size = self.facts[index], self.reading.size
-        pixels = np.empty((size, size, fact["bands"]), fact["stored_as"].decode())
-        with (self.folder / shards.shard_name(fact["shard"])).open("rb", buffering=0) as shard:
-            shard.seek(fact["offset"])
+        (number, offset, kind, bands), size = self._places.item(index), self.reading.size
+        pixels = np.empty((size, size, bands), kind.decode())
+        with io.FileIO(f"{self.folder}/{shards.shard_name(number)}") as shard:
+            shard.seek(offset)
             if shard.readinto(pixels.data) != pixels.nbytes:
                 raise UserError(f"The cache at {self.folder} is damaged; run `recnn cache clear`.")
         return pixels

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from scipy.stats import binomtest
 
 from keras_recnn import geometry
 
@@ -72,7 +73,9 @@ def _turns_swap(
 
     held = [look(label, _VALIDATION_IMAGES, upright) for label in pair]
     margins = [sign * (each - middle) @ probe for each, sign in zip(held, (1, -1), strict=True)]
-    if np.mean([np.mean(margin > 0) for margin in margins]) < max(0.75, model_score + 0.12):
+    right = np.concatenate(margins) > 0
+    by_chance = binomtest(int(right.sum()), len(right), alternative="greater").pvalue > 0.02
+    if by_chance or np.mean([np.mean(m > 0) for m in margins]) < max(0.75, model_score + 0.12):
         return False
 
     def distance(features: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -82,14 +85,17 @@ def _turns_swap(
     warps = geometry.rotation(np.arange(15, 360, 15))
     if engine.model.pose.mirror:
         warps = np.concatenate([warps, geometry.symmetries(True)[4:]])
+    swaps = []
     for own, sign in ((0, 1), (1, -1)):
         turned, other = look(pair[own], _TURNED_IMAGES, warps), 1 - own
         crosses = -sign * (turned - middle) @ probe > 0.5 * np.median(margins[other])
         # Any probe errs on what it has never seen, so the turned image must also look the part.
         alike = distance(turned, known[other]) <= 1.5 * distance(held[other], known[other]).max()
-        if (crosses & alike).reshape(-1, len(warps)).any(1).mean() < 0.6:
-            return False
-    return True
+        swaps.append((crosses & alike).reshape(-1, len(warps)))
+    # "Tilted any way" needs its own turn for each image to become upright, but in one direction a
+    # single turn must do for most. Among this many turns, some always cross by chance.
+    some_turn = all(each.any(1).mean() >= 0.6 for each in swaps)
+    return some_turn and any(each.mean(0).max() >= 0.7 for each in swaps)
 
 
 def _describe(engine: KerasEngine, dataset: Dataset, warps: np.ndarray) -> np.ndarray:
