@@ -93,8 +93,9 @@ def test_temperature_is_recovered(scale):
 
 def test_threshold_reaches_the_sensitivity_on_new_images():
     random = np.random.default_rng(0)
-    caught = [1 - threshold_for(0.9, random.uniform(size=39)) for _ in range(500)]
+    caught = [1 - threshold_for(0.9, random.uniform(size=39), np.ones(1)) for _ in range(500)]
     assert np.mean(caught) == pytest.approx(0.9, abs=0.01)
+    assert threshold_for(0.9, np.full(9, 0.99), np.full(9, 0.01)) == pytest.approx(0.5, abs=0.01)
 
 
 @pytest.mark.download

@@ -143,5 +143,6 @@ def _intervals(
             least, most = wilson(summary[name], len(np.unique(units[rates[name]])))
             few = summary[name] * (1 - summary[name]) * rates[name].sum() < 10
             low, high = (min(low, least), max(high, most)) if few else (low, high)
-        intervals[name] = [float(low), float(high)]
+        if low < high:  # An AUC of 1 in every resample says nothing of its uncertainty.
+            intervals[name] = [float(low), float(high)]
     return intervals

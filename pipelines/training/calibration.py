@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
+from scipy.special import expit, log_softmax, logit, softmax
 
 from keras_recnn import Classifier
 
@@ -39,16 +39,19 @@ def fit_mix(branches: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np
     return min(mixes, key=lambda mix: fit_temperature(mix @ branches, labels, weights)[1])
 
 
-def threshold_for(sensitivity: float, positive_probabilities: np.ndarray) -> float:
-    """The highest threshold at which new positives are caught at this rate, on average.
+def threshold_for(sensitivity: float, positives: np.ndarray, negatives: np.ndarray) -> float:
+    """A threshold on these probabilities at which new positives are caught at this rate or more.
 
     A new positive falls below the k-th lowest of n seen with probability k / (n + 1). Where even
-    k = 1 is too many, the lowest is used.
+    k = 1 is too many, the lowest is used. The threshold then goes halfway down, in log odds, to the
+    next negative, which costs no false alarm that was seen.
     """
-    ranked = np.sort(positive_probabilities)
-    misses = max(1, math.floor((1 - sensitivity) * (len(ranked) + 1) + 1e-9))
-    # A little below, so that rounding in another runtime cannot drop that very image.
-    return float(ranked[misses - 1] * (1 - 1e-3))
+    misses = max(1, math.floor((1 - sensitivity) * (len(positives) + 1) + 1e-9))
+    highest = np.sort(positives)[misses - 1]
+    below = negatives[negatives < highest]
+    ends = np.clip(np.float64([highest, below.max() if below.size else highest]), 1e-30, 1 - 1e-6)
+    # A little lower still, so that rounding in another runtime cannot drop the positive itself.
+    return float(expit(logit(ends).mean() - 1e-3))
 
 
 def calibrate(
@@ -64,9 +67,9 @@ def calibrate(
     model.decision.set_weights([np.array(temperature), offsets])
     if sensitivity is not None:
         positive = model.class_names.index(str(model.decision.positive))
-        probabilities = softmax(outputs["logits"] / temperature + offsets, 1)
+        scores = softmax(outputs["logits"] / temperature + offsets, 1)[:, positive]
         model.decision.threshold = threshold_for(
-            sensitivity, probabilities[labels == positive, positive]
+            sensitivity, scores[labels == positive], scores[labels != positive]
         )
 
 

@@ -13,7 +13,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "finetune": {
         "backbone": "resnet50",
         "image_size": 224,
-        "epochs": 10,
+        "epochs": 6,
         "batch_size": 16,
         "learning_rate": 1e-4,
         "weight_decay": 0.01,
