@@ -66,9 +66,10 @@ def export_lines(run: RunFolder, work: Path) -> list[str]:
             [answer(np.rot90(image, 1 + n % 3)) for n, image in enumerate(originals[::10])]
         )
         lines.append(
-            f"{name}: the Keras model's label on {(got.argmax(1) == expected.argmax(1)).sum():,} of "
+            f"{name}: Keras's label on {(got.argmax(1) == expected.argmax(1)).sum():,} of "
             f"{len(paths):,} test images, probabilities within {np.abs(got - expected).max():.0e}; "
-            f"a quarter turn of every tenth moves them by at most {np.abs(turned - got[::10]).max():.0e}."
+            f"a quarter turn of every tenth moves them by at most "
+            f"{np.abs(turned - got[::10]).max():.0e}."
         )
     return lines
 
@@ -94,7 +95,8 @@ def main() -> None:
     strays = [file for folder in folders[:5] for file in sorted(folder.iterdir())]
     names = ", ".join(sorted(folder.name for folder in folders[:5]))
     lines.append(
-        f"Unfamiliar, against five classes drawn at random and left out ({names}): {separation(smaller, strays)}."
+        f"Unfamiliar, against five classes drawn at random and left out ({names}): "
+        f"{separation(smaller, strays)}."
     )
     harness.publish(
         options, "trust", "\n".join(f"- {line}" for line in lines + export_lines(run, work))
