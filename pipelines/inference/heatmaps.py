@@ -71,7 +71,7 @@ def displayable(decoded: Decoded, reading: Reading) -> Image.Image:
 
 
 def overlay(answer: "Prediction", side: int | None = None) -> Image.Image:
-    """The picture with the evidence for its label in warm colours, optionally fitted to `side`."""
+    """The evidence for the label in colour over the picture, optionally fitted to `side`."""
     import cv2
 
     if answer.heat is None or answer.picture is None:
@@ -82,7 +82,7 @@ def overlay(answer: "Prediction", side: int | None = None) -> Image.Image:
     colours = cv2.applyColorMap((64 + 191 * strength).astype("uint8"), cv2.COLORMAP_INFERNO)[
         ..., ::-1
     ]
-    opacity = (0.6 * strength)[..., None]
-    return Image.fromarray(
-        (0.9 * np.asarray(picture) * (1 - opacity) + colours * opacity).astype("uint8")
-    )
+    opacity = (0.7 * strength)[..., None]
+    # On grey, since a warm spot on a fundus photo in its own colours looks like a lesion.
+    ground = np.asarray(picture.convert("L"))[..., None]
+    return Image.fromarray((0.9 * ground * (1 - opacity) + colours * opacity).astype("uint8"))
