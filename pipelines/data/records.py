@@ -4,6 +4,7 @@ import dataclasses
 import importlib.util
 import io
 import os
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -18,6 +19,9 @@ from ..errors import ImageError, UserError
 from . import cache, shards
 from .duplicates import find_copies
 from .reading import Reading, read_bytes
+
+# joblib warns of unused results when a build is interrupted, which the user already knows.
+warnings.filterwarnings("ignore", r"\d+ tasks ", UserWarning, "joblib")
 
 _LAYOUT = 1  # Raise it whenever decoding, resizing or the shards change.
 _SHARD_FILES, _SHARD_SOURCE_BYTES = 512, 4_000_000
