@@ -49,7 +49,9 @@ def threshold_for(sensitivity: float, positives: np.ndarray, negatives: np.ndarr
     misses = max(1, math.floor((1 - sensitivity) * (len(positives) + 1) + 1e-9))
     highest = np.sort(positives)[misses - 1]
     below = negatives[negatives < highest]
-    ends = np.clip(np.float64([highest, below.max() if below.size else highest]), 1e-30, 1 - 1e-6)
+    ends = np.clip(
+        np.array([highest, below.max() if below.size else highest], float), 1e-30, 1 - 1e-6
+    )
     # A little lower still, so that rounding in another runtime cannot drop the positive itself.
     return float(expit(logit(ends).mean() - 1e-3))
 
