@@ -86,5 +86,5 @@ def fit_familiarity(model: Classifier, whitening: Whitening, embeddings: np.ndar
         # Two means lie on one line, so the angle says only that an image is between the classes.
         usual[1], gain[1] = 10, 1
     scores = ((measures - usual) * gain).max(1)
-    limit = max(3.0, float(np.quantile(scores, 0.99)))
+    limit = max(2.0, float(np.quantile(scores, 0.975)))
     layer.set_weights([*geometry, usual, gain, np.array(limit)])
