@@ -36,9 +36,7 @@ def main() -> None:
                     test_fraction=0.5,
                 )
             model = load_run(run)
-            test = images.usable(
-                images.own_manifest(run), run, model.reading, model.classes, False, True
-            )
+            test = images.usable(images.own_manifest(run), run, model, skip=False, own=True)
             fills = ["reflect", "black"] if field == "full" else ["black"]
             sweep = angles.fixed_angles(model, test, None, range(0, 90, 15), fills)["angles"]
             worst = " / ".join(

@@ -16,10 +16,6 @@ from recnn_pipelines import export, load_run, train
 from recnn_pipelines.run_folder import RunFolder
 
 
-def held_for_testing(run: RunFolder) -> list[str]:
-    return [row["path"] for row in harness.read_csv(run.split_file) if row["split"] == "test"]
-
-
 def separation(run: RunFolder, strays: list[Path]) -> str:
     known = harness.read_csv(run.path / "predictions.csv")
     answers = load_run(run).predict(strays)
@@ -40,7 +36,7 @@ def export_lines(run: RunFolder, work: Path) -> list[str]:
     import tensorflow as tf
     from ai_edge_litert.interpreter import Interpreter
 
-    paths, model = held_for_testing(run), load_run(run)
+    paths, model = [row["path"] for row in run.test_rows()], load_run(run)
     onnx = load_run(export(run, "onnx", work / "model.onnx").path)
     litert = Interpreter(
         str(export(run, "tflite", work / "model.tflite").path)

@@ -13,7 +13,15 @@ from .layers import (
     SemanticFusion,
 )
 from .losses import ClasswiseCrossentropy, SemanticFusionLoss
-from .models import Classifier, PoolHead, RECNNHead, add_recnn_head
+from .models import (
+    Classifier,
+    PoolHead,
+    RECNNHead,
+    Straighten,
+    UprightEstimator,
+    add_recnn_head,
+    pretrained_estimator,
+)
 
 __all__ = [
     "CanonicalPose",
@@ -26,7 +34,10 @@ __all__ = [
     "RECNNHead",
     "SemanticFusion",
     "SemanticFusionLoss",
+    "Straighten",
+    "UprightEstimator",
     "add_recnn_head",
     "build_backbone",
     "list_backbones",
+    "pretrained_estimator",
 ]

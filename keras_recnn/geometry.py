@@ -77,10 +77,16 @@ def permute(images: Tensor, warps: Tensor) -> Tensor:
     return _pixels_at(images, *_read_positions(images.shape[1], warps))
 
 
-def warp(images: Tensor, warps: Tensor) -> Tensor:
-    """Warps each square image bilinearly by its own matrix, filling corners by reflection."""
+def warp(images: Tensor, warps: Tensor, shifts: Tensor | None = None) -> Tensor:
+    """Warps each square image bilinearly by its own matrix, filling corners by reflection.
+
+    `shifts`, [batch, size, size, 2], moves the place that each pixel is read from, in x and y.
+    """
     last = images.shape[1] - 1
-    x, y = (last - ops.abs(last - ops.abs(p)) for p in _read_positions(last + 1, warps))
+    x, y = _read_positions(last + 1, warps)
+    if shifts is not None:
+        x, y = x + shifts[..., 0], y + shifts[..., 1]
+    x, y = (last - ops.abs(last - ops.abs(p)) for p in (x, y))
     left, top = ops.minimum(ops.floor(x), last - 1), ops.minimum(ops.floor(y), last - 1)
     across, down = (x - left)[..., None], (y - top)[..., None]
     upper, lower = (
@@ -95,3 +101,40 @@ def inside_frame(size: int, warps: Tensor) -> Tensor:
     middle = (size - 1) / 2
     x, y = (ops.clip(middle + 1 - ops.abs(p - middle), 0, 1) for p in _read_positions(size, warps))
     return (x * y)[..., None]
+
+
+def cells_in_disc(grid: int) -> np.ndarray:
+    """The numbers, row by row, of a square grid's cells whose middle is in the inscribed disc."""
+    return np.flatnonzero(np.hypot(*offsets(grid, grid)) <= grid / 2)
+
+
+def compose(first: Tensor, second: Tensor) -> Tensor:
+    """The warp that does `first` and then `second`."""
+    return ops.sum(ops.expand_dims(first, -1) * ops.expand_dims(second, -3), -2)
+
+
+def repeat(batch: Tensor, count: int) -> Tensor:
+    """Each item `count` times in a row, in a form that every export takes."""
+    return ops.take(batch, ops.arange(ops.shape(batch)[0] * count, dtype="int32") // count, axis=0)
+
+
+def circle(bins: int) -> np.ndarray:
+    """The angles, in degrees from 0, that a distribution over the circle gives values for."""
+    return np.arange(bins, dtype="float32") * np.float32(360 / bins)
+
+
+def turns_by(angles_degrees: Tensor) -> Tensor:
+    """`rotation` for a tensor of angles, [batch]."""
+    cos, sin = (wave(angles_degrees * (np.pi / 180)) for wave in (ops.cos, ops.sin))
+    return ops.reshape(ops.stack([cos, -sin, sin, cos], -1), (-1, 2, 2))
+
+
+def warp_frames(images: Tensor, warps: Tensor) -> Tensor:
+    """`warp` for frames of any shape, and several times as fast. ONNX and LiteRT cannot run it."""
+    _, height, width, _ = ops.shape(images)
+    middle = (ops.cast(ops.stack([width, height]), "float32") - 1) / 2
+    shift = (middle - ops.sum(warps * middle, -1))[..., None]
+    affine = ops.pad(ops.reshape(ops.concatenate([warps, shift], -1), (-1, 6)), ((0, 0), (0, 2)))
+    return ops.image.affine_transform(
+        images, affine, "bilinear", "reflect", data_format="channels_last"
+    )

@@ -13,11 +13,19 @@ _HOMES = {
     "classify_scene": ".inference.scene",
     "compare": ".evaluation.compare",
     "evaluate": ".evaluation.evaluate",
+    "evaluate_retrieval": ".upright.retrieval",
+    "evaluate_upright": ".upright.evaluate",
     "export": ".inference.export",
+    "export_upright": ".upright.export",
     "inspect": ".data.inspection",
     "load_run": ".inference.predictor",
+    "load_straightener": ".upright.straightener",
     "predict": ".inference.predict",
+    "run_protocol": ".evaluation.protocols",
+    "straighten": ".upright.straighten",
+    "study": ".studies.study",
     "train": ".training.train",
+    "train_upright": ".upright.train",
 }
 __all__ = ["UserError", *_HOMES]
 

@@ -10,7 +10,7 @@ import types
 import typing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from .errors import UserError, match_name
 
@@ -67,19 +67,49 @@ class DataOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(DataOptions):
-    """Every setting of a run. `training.recipes.resolve` fills in those that a user leaves out."""
+class RunOptions(DataOptions):
+    """What every kind of run has: the weights it starts from, its split and how it is fitted."""
 
-    backbone: str = setting("efficientnet_b0", "see `recnn backbones`", "NAME")
+    TASK: ClassVar[str]
+
     weights: str = setting(
         "imagenet",
-        "imagenet, keras, none, hf://OWNER/NAME, or a .safetensors or .h5 file",
+        "imagenet, keras, none, hf://OWNER/NAME, or a .safetensors, .pth or .h5 file",
         "SOURCE",
     )
+    test_fraction: float = setting(0.2, "share of images held for testing", above=0, most=0.95)
+    val_fraction: float = setting(0.15, "share of the rest held for validation", above=0, most=0.9)
+    image_size: int = setting(192, "side of the model's input, in pixels", least=8, most=1024)
+    epochs: int = setting(3, "passes over the training images", least=1, most=100_000)
+    batch_size: int = setting(64, "images a step, over all replicas", least=1, most=65_536)
+    learning_rate: float = setting(1e-3, "the schedule's peak", above=0)
+    schedule: str = setting(
+        "cosine", "warm up and decay, or divide by 10 every 20 epochs", choices=("cosine", "step")
+    )
+    optimizer: str = setting("adam", "sgdm has momentum 0.9", choices=("adam", "sgd", "sgdm"))
+    weight_decay: float = setting(0.0, "decoupled weight decay (AdamW)", least=0)
+    l2: float = setting(0.0, "L2 penalty on kernels", least=0)
+    precision: str = setting(
+        "auto",
+        "of training; the saved model is always float32",
+        choices=("auto", "float32", "mixed_bfloat16", "mixed_float16"),
+    )
+    cached_views: int = setting(6, "views of each image for a frozen trunk", least=1, most=64)
+    cache_gb: float = setting(20.0, "most disk for a frozen trunk's features", "GB", least=0)
+    seed: int = setting(0, "fixes the split and the training", least=0, most=2**31 - 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(RunOptions):
+    """Every setting of a classifier's run. `training.recipes.resolve` fills in those left out."""
+
+    TASK = "classifier"
+
+    backbone: str = setting("efficientnet_b0", "see `recnn backbones`", "NAME")
     recipe: str = setting(
         "fast",
         "default: fast with pretrained weights, else finetune",
-        choices=("fast", "finetune", "paper"),
+        choices=("fast", "finetune", "paper", "digits"),
     )
     head: str = setting("recnn", "RE-CNN's head, or plain pooling", choices=("recnn", "pool"))
     field: str = setting(
@@ -88,13 +118,19 @@ class Config(DataOptions):
         choices=("full", "disc"),
     )
     pose: str = setting(
-        "canonical", "none also stops turning the training images", choices=("canonical", "none")
+        "canonical",
+        "upright straightens photos; none also stops turning the training images",
+        choices=("canonical", "upright", "none"),
+    )
+    straightener: str | None = setting(
+        None, "for --pose upright, instead of the shipped one", "RUN"
     )
     augment: str = setting(
         "turns",
-        "turn training images by any angle, by quarters or not at all",
-        choices=("turns", "quarters", "none"),
+        "turn training images by any angle, by quarters, by 0, 45, 90 or 135°, or not at all",
+        choices=("turns", "quarters", "four", "none"),
     )
+    distort: float = setting(0.0, "bend training images by this share of a side", least=0, most=0.2)
     ignore_orientation: bool = setting(False, "go on even if classes differ only by a turn")
     mirror: bool = setting(False, "treat a mirror image as the same image")
     views: int = setting(1, "turns to average for each answer", least=1, most=72)
@@ -102,35 +138,51 @@ class Config(DataOptions):
     sensitivity: float | None = setting(
         None, "set the operating point for this sensitivity, such as 0.95", above=0, most=1
     )
-    test_fraction: float = setting(0.2, "share of images held for testing", above=0, most=0.95)
-    val_fraction: float = setting(0.15, "share of the rest held for validation", above=0, most=0.9)
+    folds: int | None = setting(None, "cross-validate, with this many folds", least=2, most=100)
+    fold: int | None = setting(None, "train only this one of the folds, from 1", least=1, most=100)
+    ignore_groups: bool = setting(False, "let a group lie in several splits, as the paper does")
     class_weights: str = setting("balanced", "weight rare classes up", choices=("balanced", "none"))
-    image_size: int = setting(192, "side of the model's input, in pixels", least=8, most=1024)
-    epochs: int = setting(3, "passes over the training images", least=1, most=100_000)
-    batch_size: int = setting(64, "images a step, over all replicas", least=1, most=65_536)
-    learning_rate: float = setting(1e-3, "the schedule's peak", above=0)
-    schedule: str = setting(
-        "cosine", "warm up and decay, or divide by 10 every 20 epochs", choices=("cosine", "step")
-    )
-    weight_decay: float = setting(0.0, "decoupled weight decay (AdamW)", least=0)
-    l2: float = setting(0.0, "L2 penalty on kernels", least=0)
     dropout: float = setting(0.0, "dropout on the backbone's feature map", least=0, most=0.95)
     label_smoothing: float = setting(0.0, "share of a label spread over all", least=0, most=0.9)
     alpha: float = setting(5e-4, "weight of the rotation loss (Eq. 17)", least=0)
     angle_step: float = setting(45.0, "degrees between RE-CNN's copies", least=1, most=360)
+    modules: str = setting(
+        "all",
+        "the parts of RE-CNN's head that are used (Table 6)",
+        choices=("all", "tl", "tl+kis", "tl+kis+kia", "tl+sf", "tl+kis+sf"),
+    )
+    loss: str = setting(
+        "classwise", "Eq. 15, or plain cross-entropy", choices=("classwise", "plain")
+    )
+    init_deviation: float | None = setting(None, "start the head at random, so wide", above=0)
+    ti_pooling: int = setting(1, "max-pool the trunk over this many turns", least=1, most=36)
+    grid: int | None = setting(
+        None, "side of the map of `fast` (default: size/32)", least=1, most=32
+    )
+    lean: bool = setting(False, "write no SavedModel and no report")
     norm: str = setting(
         "fixed",
         "keep pretrained normalisation statistics, or learn them",
         choices=("fixed", "batch"),
     )
-    precision: str = setting(
-        "auto",
-        "of training; the saved model is always float32",
-        choices=("auto", "float32", "mixed_bfloat16", "mixed_float16"),
+
+
+@dataclass(frozen=True, kw_only=True)
+class UprightConfig(RunOptions):
+    """Every setting of a straightener's run. `upright.recipes.resolve` fills in those left out."""
+
+    TASK = "upright"
+
+    model: str = setting(
+        "direct",
+        "the direct estimator, or one of the paper's detectors",
+        choices=("direct", "3-cnn", "3t-cnn", "6t-cnn", "hog-svm"),
     )
-    cached_views: int = setting(6, "views of each image that `fast` trains on", least=1, most=64)
-    cache_gb: float = setting(20.0, "most disk for the features of `fast`", "GB", least=0)
-    seed: int = setting(0, "fixes the split and the training", least=0, most=2**31 - 1)
+    photos: int | None = setting(None, "use at most this many photos", least=10)
+    band: float = setting(
+        0.0, "degrees either side that a detector calls upright", least=0, most=45
+    )
+    stretch: float = setting(1.0, "widen photos by up to this factor", least=1, most=2)
 
 
 def flag(name: str) -> str:
@@ -216,6 +268,6 @@ def check_settings(settings: dict[str, Any], of: type[DataOptions] = Config) -> 
                 f"--weights needs imagenet, keras, none, hf://OWNER/NAME or a file, but {weights} "
                 "is none of them."
             )
-    for name in {"data_dir", "images"} & given.keys():
+    for name in {"data_dir", "images", "straightener"} & given.keys():
         given[name] = str(Path(given[name]).expanduser().absolute())
     return given

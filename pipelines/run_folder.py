@@ -4,13 +4,27 @@ import dataclasses
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from . import storage
-from .config import Config
+from .config import Config, RunOptions
 from .errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# What version 1, which had classifiers only, did before there was a setting for it.
+_IMPLIED_IN_1 = {
+    "task": "classifier",
+    "optimizer": "adam",
+    "distort": 0.0,
+    "modules": "all",
+    "loss": "classwise",
+    "ti_pooling": 1,
+    **dict.fromkeys(("ignore_groups", "lean"), False),
+    **dict.fromkeys(("straightener", "folds", "fold", "init_deviation", "grid")),
+}
+_COMMANDS = {"classifier": "recnn train", "upright": "recnn upright train"}
+_NOUNS = {"classifier": "a classifier", "upright": "a straightener"}
+Settings = TypeVar("Settings", bound=RunOptions)
 _PACKAGES = ("keras-recnn", "keras", "tensorflow", "numpy", "pillow", "scikit-learn")
 
 
@@ -34,19 +48,26 @@ class RunFolder:
     checkpoint = _file("checkpoint")
 
     @classmethod
-    def finished_at(cls, path: str | os.PathLike[str]) -> "RunFolder":
+    def finished_at(cls, path: str | os.PathLike[str], task: str = Config.TASK) -> "RunFolder":
         """The finished run in this folder, or in the folder of this `model.keras`."""
         given = Path(path)
         run = cls(given.parent if given.name == "model.keras" else given)
         if not run.config_file.is_file():
             raise UserError(f"{given} is not a run folder, as it has no config.json.")
+        run.require(task)
         if not run.finished:
             raise UserError(
                 f"The run in {run.path} is unfinished; continue it with "
-                f"`recnn train --resume --out {run.path}`."
+                f"`{_COMMANDS[task]} --resume --out {run.path}`."
             )
-        run.record()
         return run
+
+    def require(self, task: str) -> None:
+        if (own := self.record()["task"]) != task:
+            raise UserError(
+                f"The run in {self.path} is {_NOUNS[own]}, but this needs {_NOUNS[task]}, from "
+                f"`{_COMMANDS[task]}`."
+            )
 
     @property
     def finished(self) -> bool:
@@ -57,7 +78,7 @@ class RunFolder:
         return self.path.resolve().name
 
     def record(self) -> dict[str, Any]:
-        """The content of `config.json`."""
+        """The content of `config.json`, brought to the present version."""
         try:
             record = dict(storage.read_json(self.config_file))
             newer = record["format_version"] > FORMAT_VERSION
@@ -65,18 +86,27 @@ class RunFolder:
             raise UserError(f"{self.config_file} is damaged, or is not a run's.") from error
         if newer:
             raise UserError(f"The run in {self.path} was made by a newer keras-recnn; upgrade it.")
-        return record
+        return _IMPLIED_IN_1 | record if record["format_version"] == 1 else record
 
     def config(self) -> Config:
-        record = self.record()
-        return Config(**{field.name: record[field.name] for field in dataclasses.fields(Config)})
+        return self.settings(Config)
 
-    def write_config(self, config: Config, data: dict[str, Any]) -> None:
+    def settings(self, kind: type[Settings]) -> Settings:
+        self.require(kind.TASK)
+        record = self.record()
+        return kind(**{field.name: record[field.name] for field in dataclasses.fields(kind)})
+
+    def test_rows(self) -> list[dict[str, str]]:
+        """The rows of `split.csv` that were held for testing."""
+        return [row for row in storage.read_csv(self.split_file) if row["split"] == "test"]
+
+    def write_config(self, config: RunOptions, data: dict[str, Any]) -> None:
         from importlib import metadata
 
         versions = {name: next(iter(metadata.distributions(name=name)), None) for name in _PACKAGES}
         record = {
             "format_version": FORMAT_VERSION,
+            "task": config.TASK,
             **dataclasses.asdict(config),
             "data": data,
             "versions": {name: found and found.version for name, found in versions.items()},

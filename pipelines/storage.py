@@ -18,10 +18,11 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 @contextmanager
-def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
+def atomic(path: Path, durable: bool = True, new: bool = False) -> Iterator[Path]:
     """Yields a temporary name for a file or folder, which becomes `path` if the block succeeds.
 
-    A `durable` file also survives a power cut, at the cost of waiting for the disk.
+    A `durable` file also survives a power cut, at the cost of waiting for the disk. A `new` one
+    replaces nothing, and raises FileExistsError instead.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:12]}{path.suffix}")
@@ -32,6 +33,8 @@ def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
                 if file.is_file():
                     with file.open("r+b") as handle:
                         os.fsync(handle.fileno())
+        if new:
+            path.touch(exist_ok=False)
         partial.replace(path)
     finally:
         remove(partial)
@@ -52,8 +55,8 @@ def size_on_disk(folder: Path) -> int:
     return total
 
 
-def write_text(path: Path, text: str) -> None:
-    with atomic(path) as partial:
+def write_text(path: Path, text: str, new: bool = False) -> None:
+    with atomic(path, new=new) as partial:
         partial.write_text(text, "utf-8", "backslashreplace")
 
 
@@ -77,9 +80,9 @@ def write_rows(stream: TextIO, rows: Iterable[Sequence[Any]]) -> None:
         )
 
 
-def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(path: Path, rows: Iterable[Sequence[Any]], new: bool = False) -> None:
     with (
-        atomic(path) as partial,
+        atomic(path, new=new) as partial,
         partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream,
     ):
         write_rows(stream, rows)

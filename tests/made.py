@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -42,6 +43,30 @@ def write_shapes(root, counts, first_seed=0):
             shape(kind, seed).save(root / kind / f"{seed:03d}.png")
             seed += 1
     return root
+
+
+def seeded_checkpoint(shapes):
+    """Made-up weights under a real checkpoint's names, at sizes that keep features alive."""
+    tensors = {}
+    for name, size in shapes.items():
+        values = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(size, "float32")
+        if len(size) > 1:
+            tensors[name] = values / np.float32(np.prod(size[1:]) ** 0.5)
+        else:
+            tensors[name] = np.float32(0.1) * values.clip(-3, 3) + name.endswith(("weight", "var"))
+    return tensors
+
+
+def landscape(seed, height=96, width=96):
+    """An upright scene: sky, a level horizon, and posts that stand on the ground."""
+    random = np.random.default_rng(seed)
+    image = Image.fromarray(smooth(seed, height, width) // 5 + np.uint8([110, 160, 200]))
+    pen, horizon = ImageDraw.Draw(image), int(height * random.uniform(0.45, 0.65))
+    pen.rectangle((0, horizon, width, height), tuple(random.integers((40, 60, 10), (90, 120, 50))))
+    for left in random.uniform(0.1, 0.85, 4) * width:
+        top = horizon - height * random.uniform(0.1, 0.3)
+        pen.rectangle((left, top, left + width / 20, horizon + 3), tuple(random.integers(0, 90, 3)))
+    return image
 
 
 def encode(image, format, **options):

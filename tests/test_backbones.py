@@ -1,26 +1,100 @@
 import json
+import os
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
+from made import seeded_checkpoint, shape, write_shapes
+from PIL import Image
 from safetensors.numpy import save_file
 
 from keras_recnn import build_backbone
 from keras_recnn.backbones import WeightsError
+from recnn_pipelines import export, load_run, train
 from recnn_pipelines.config import backbone_catalogue
+from recnn_pipelines.storage import read_csv
 
-# Written by `benchmarks/peers/timm_peer.py reference`.
-TIMM = json.loads((Path(__file__).parent / "data" / "timm_features.json").read_text())
+# Written by benchmarks/peers/reference.py.
+SOURCES = json.loads((Path(__file__).parent / "data" / "source_features.json").read_text())
 IMAGE = np.random.default_rng(0).uniform(0, 255, (1, 64, 64, 3)).astype("float32")
+CATALOGUE = backbone_catalogue()
 
 
 @pytest.mark.download
-@pytest.mark.parametrize("fixed_norm", [False, True])
-@pytest.mark.parametrize("name", TIMM)
-def test_features_equal_timms(name, fixed_norm, pretrained):
-    features = np.ravel(build_backbone(name, 64, fixed_norm=fixed_norm)(IMAGE))[::37]
-    assert np.linalg.norm(features - TIMM[name]) < 1e-4 * np.linalg.norm(TIMM[name])
+@pytest.mark.parametrize(
+    ("name", "fixed_norm"),
+    [*((name, True) for name in SOURCES), ("resnet18", False), ("efficientnet_b0", False)],
+)
+def test_features_equal_the_source_frameworks(name, fixed_norm, pretrained, tmp_path):
+    source, weights = SOURCES[name], "imagenet"
+    if "shapes" in source:  # No checkpoint is at hand, so the authors' code ran on a made-up one.
+        save_file(seeded_checkpoint(source["shapes"]), weights := tmp_path / "made.safetensors")
+    size, expected = source["size"], source["features"]
+    image = np.random.default_rng(0).uniform(0, 255, (1, size, size, 3)).astype("float32")
+    model = build_backbone(name, size, weights, fixed_norm=fixed_norm)
+    features = np.ravel(model(image))[:: source["step"]]
+    assert np.linalg.norm(features - expected) < 1e-4 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "published"), [("inception_v2", 10_270_240), ("vitaev2_small", 18_842_688)]
+)
+def test_parameter_counts_are_the_published_ones(name, published):
+    model = build_backbone(name, 64, None)
+    assert sum(np.prod(weight.shape) for weight in model.trainable_weights) == published
+    assert CATALOGUE[name]["parameters"] == published
+
+
+# The backbones of Keras Applications alone take half an hour more.
+UNDER_CONTRACT = [
+    n for n, e in CATALOGUE.items() if "builder" in e or os.environ.get("RECNN_ALL_BACKBONES")
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", UNDER_CONTRACT)
+def test_contract(name, pretrained, tmp_path):
+    """Trains, saves, loads and exports. A run checks its own SavedModel against Keras."""
+    entry, images = CATALOGUE[name], write_shapes(tmp_path / "images", {"ring": 4, "bar": 4})
+    size = entry.get("size", max(32, entry.get("min_size", 32)))
+    settings = {"backbone": name, "image_size": size, "epochs": 1, "batch_size": 4, "pose": "none"}
+    weights = "imagenet" if "hub" in entry else "none"
+    run = train(
+        images, out=tmp_path / "run", recipe="finetune", weights=weights, lean=True, **settings
+    )
+    answer = load_run(run).predict(run.test_rows()[0]["path"])
+    written = read_csv(run.path / "predictions.csv")[0]
+    assert answer.confidence == pytest.approx(float(written["confidence"]), abs=1e-4)
+    assert export(run, "savedmodel", tmp_path / "served").largest_difference < 1e-4
+    if "hub" in entry:
+        fast = train(images, out=tmp_path / "fast", recipe="fast", lean=True, **settings)
+        assert np.isfinite(fast.metrics()["test"]["log_loss"])
+    keras.backend.clear_session()
+
+
+@pytest.mark.parametrize("name", ["p4_cnn", "steerable_cnn"])
+def test_the_map_of_a_group_network_turns_with_the_image(name):
+    model, image = build_backbone(name, 28, None), IMAGE[:, :28, :28]
+    maps = np.asarray(model(image))
+    assert maps.shape[1] == 7 and maps.std() > 0
+    turned = model(np.rot90(image, 1, (1, 2)))
+    np.testing.assert_allclose(turned, np.rot90(maps, 1, (1, 2)), atol=1e-4 * maps.max())
+
+
+def test_a_steerable_network_is_nearly_equivariant_at_45_degrees():
+    def pooled(angle):
+        image = np.asarray(shape("cross", 1, 112, (50, 60)).convert("L"))
+        picture = (
+            Image.fromarray(image * (image > 128)).rotate(angle, Image.BICUBIC).resize((56, 56))
+        )
+        return np.asarray(model(np.asarray(picture, "float32")[None, ..., None] / 2 + 127.5)).mean(
+            (0, 1, 2)
+        )
+
+    keras.utils.set_random_seed(0)
+    model = build_backbone("steerable_cnn", 56, None, bands=1)
+    assert np.linalg.norm(pooled(45) - pooled(0)) < 0.1 * np.linalg.norm(pooled(0))
 
 
 def test_every_keras_application_has_a_name():

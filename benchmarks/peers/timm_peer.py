@@ -136,26 +136,11 @@ def step() -> dict:
     return rates
 
 
-def reference() -> dict:
-    """Features of a seeded image, which tests/data/timm_features.json holds for the tests."""
-    image = np.random.default_rng(0).uniform(0, 255, (1, 64, 64, 3)).astype("float32")
-    found = {}
-    for name in (MODEL, "efficientnet_b0.ra_in1k"):
-        model = timm.create_model(name, pretrained=True).eval()
-        with torch.inference_mode():
-            maps = forward(
-                model.forward_features, torch.from_numpy(image).permute(0, 3, 1, 2), False
-            )
-        values = maps.permute(0, 2, 3, 1).flatten()[::37].tolist()
-        found[name.split(".")[0]] = [float(f"{value:.7g}") for value in values]
-    return found
-
-
 def download() -> dict:
     create()
     return {}
 
 
 if __name__ == "__main__":
-    jobs = (finetune, frozen, predict, step, reference, download)
+    jobs = (finetune, frozen, predict, step, download)
     print(json.dumps({job.__name__: job for job in jobs}[sys.argv[1]](*sys.argv[2:])))

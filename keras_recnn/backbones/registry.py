@@ -1,5 +1,6 @@
 """Builds the backbones of `catalogue.toml`."""
 
+import importlib
 import tomllib
 from importlib.resources import files
 from pathlib import Path
@@ -7,11 +8,10 @@ from pathlib import Path
 import keras
 
 from ..layers import BandTriples, GridPooling
-from . import applications, efficientnet, resnet, small_cnn, timm_weights
+from . import applications, swin, timm_weights
 from .errors import WeightsError
 
 _CATALOGUE = tomllib.loads(files(__package__).joinpath("catalogue.toml").read_text("utf-8"))
-_BUILDERS = {"efficientnet": efficientnet, "resnet": resnet, "small_cnn": small_cnn}
 
 
 def list_backbones() -> list[str]:
@@ -26,19 +26,21 @@ def build_backbone(
     bands: int = 3,
     fixed_norm: bool = False,
     grid: int | None = None,
+    cut: str | None = None,
 ) -> keras.Model:
     """A model from [batch, size, size, bands] pixels, 0 to 255, to a feature map.
 
     Args:
         name: one of `list_backbones()`. Its own preprocessing is part of the model.
         weights: "imagenet" for the backbone's default checkpoint, "keras" for Keras's own file,
-            "hf://OWNER/NAME" or a `.safetensors` file for a checkpoint in timm's layout, a `.h5`
-            file for Keras Applications, or None for random weights.
+            "hf://OWNER/NAME" or a `.safetensors` or `.pth` file for a checkpoint in the layout of
+            the default one, a `.h5` file for Keras Applications, or None for random weights.
         bands: other than three, the bands go through an RGB backbone in triples.
         fixed_norm: keeps the checkpoint's normalisation statistics while training, which is
             faster and suits small batches.
         grid: cuts the backbone short and gives several of its stages, pooled onto a grid of this
             side, instead of the last map. That is the better output for a frozen trunk.
+        cut: ends a backbone that is written here at the layer of this name.
 
     Raises:
         WeightsError: if the weights cannot be had or do not fit. They are never left random.
@@ -46,20 +48,29 @@ def build_backbone(
     if name not in _CATALOGUE:
         raise ValueError(f"`name` needs one of {', '.join(list_backbones())}, but got {name!r}.")
     entry = _CATALOGUE[name]
+    if image_size % (step := entry.get("size_step", 1)):
+        raise ValueError(
+            f"`image_size` needs a multiple of {step} for {name}, but got {image_size}."
+        )
     source = None if weights is None else str(weights)
     if source == "imagenet":
         source = f"hf://{entry['hub']}" if "hub" in entry else "keras"
-    in_timm_layout = source is not None and timm_weights.is_checkpoint(source)
-    if source is not None and ("hub" if in_timm_layout else "application") not in entry:
+    is_checkpoint = source is not None and timm_weights.is_checkpoint(source)
+    if source is not None and not entry.keys() & (
+        {"hub", "file"} if is_checkpoint else {"application"}
+    ):
         raise WeightsError(f"The backbone {name} cannot take the weights {str(weights)!r}.")
 
-    if "builder" in entry and (source is None or in_timm_layout):
+    checkpoint = adapt = None
+    if entry.get("builder") == "swin":
+        inputs, maps = swin.build(image_size, source)
+    elif "builder" in entry and (source is None or is_checkpoint):
+        builder = importlib.import_module(f".{entry['builder']}", __package__)
         checkpoint = timm_weights.read(source) if source else None
-        norm = "fixed" if fixed_norm and source else "batch"
-        taps = entry.get("taps", []) if grid else []
-        inputs, maps = _BUILDERS[entry["builder"]].build(image_size, bands, norm, taps)
+        adapt, norm = getattr(builder, "adapt", None), "fixed" if fixed_norm and source else "batch"
+        taps = [cut] if cut else entry.get("taps", []) if grid else []
+        inputs, maps = builder.build(image_size, bands, norm, taps, **entry.get("arguments", {}))
     else:
-        checkpoint = None
         inputs, maps = applications.build(
             entry["application"], image_size, source, fixed_norm, tapped=grid is not None
         )
@@ -67,7 +78,7 @@ def build_backbone(
         inputs, GridPooling(grid, name="grid")(maps) if grid else maps[-1], name=name
     )
     if checkpoint is not None:
-        timm_weights.load(model, checkpoint, complete=grid is None)
+        timm_weights.load(model, checkpoint, not (grid or cut), adapt)
     if model.input_shape[-1] == bands:
         return model
     images = keras.Input((image_size, image_size, bands))

@@ -10,6 +10,11 @@ from ..base import Shape, Tensor, check_choice, check_map, check_positive, regis
 NEUTRAL_GREY = 118.0  # About ImageNet's mean, which a pretrained trunk reads as nothing.
 
 
+def disc_only(images: Tensor) -> Tensor:
+    """Blanks all but the inscribed disc of square images."""
+    return ops.where(geometry.disc(images.shape[1]), ops.cast(images, "float32"), NEUTRAL_GREY)
+
+
 @register
 class CanonicalPose(keras.Layer):
     """Turns each square image to a pose that depends on its content alone.
@@ -53,7 +58,10 @@ class CanonicalPose(keras.Layer):
         self.centroid_weights = np.trunc(np.stack([x, y]) * fade * limit).astype("int32")
         # A second measure with another radial profile tells a posed disc from its mirror image.
         self.hand_weights = (y * fade * (radius_squared - 1 / 3)).astype("float32")
-        self.disc = geometry.disc(size)
+
+    @property
+    def _turns_freely(self) -> bool:
+        return self.field == "disc"
 
     def call(self, images: Tensor) -> Tensor:
         return self.views(images, 1)[0]
@@ -70,22 +78,22 @@ class CanonicalPose(keras.Layer):
         if self.enabled:
             exact, centroid = self._best_symmetry(images)
             images = geometry.permute(images, exact)
-            if self.field == "disc":
+            if self._turns_freely:
                 rest = self._remaining_turn(images, centroid)
-        interpolate = 4 % count != 0 or (self.enabled and self.field == "disc")
+        interpolate = 4 % count != 0 or (self.enabled and self._turns_freely)
         if count > 1:
             turns = geometry.rotation(np.arange(count) * 360 / count)
-            rest = ops.reshape(_compose(rest[:, None], turns[None]), (-1, 2, 2))
-            images, exact = (_repeat(each, count) for each in (images, exact))
+            rest = ops.reshape(geometry.compose(rest[:, None], turns[None]), (-1, 2, 2))
+            images, exact = (geometry.repeat(each, count) for each in (images, exact))
         if interpolate:
             images = self.mask(geometry.warp(images, rest))
         elif count > 1:
             images = geometry.permute(images, rest)
-        return images, _compose(exact, rest)
+        return images, geometry.compose(exact, rest)
 
     def mask(self, images: Tensor) -> Tensor:
         """Applies the field of view."""
-        return ops.where(self.disc, images, NEUTRAL_GREY) if self.field == "disc" else images
+        return disc_only(images) if self.field == "disc" else images
 
     def _best_symmetry(self, images: Tensor) -> tuple[Tensor, Tensor]:
         _, size, _, channels = images.shape
@@ -125,14 +133,6 @@ class CanonicalPose(keras.Layer):
     def get_config(self) -> dict[str, Any]:
         own = {"field": self.field, "mirror": self.mirror, "enabled": self.enabled}
         return {**super().get_config(), **own}
-
-
-def _compose(first: Tensor, second: Tensor) -> Tensor:
-    return ops.sum(ops.expand_dims(first, -1) * ops.expand_dims(second, -3), -2)
-
-
-def _repeat(batch: Tensor, count: int) -> Tensor:
-    return ops.take(batch, ops.arange(ops.shape(batch)[0] * count, dtype="int32") // count, axis=0)
 
 
 def _break_ties(images: Tensor, tied: Tensor, warps: np.ndarray) -> Tensor:

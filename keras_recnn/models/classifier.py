@@ -1,6 +1,5 @@
 """The whole fixed-shape model: scale, pose, views, trunk, head and calibration."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
@@ -10,13 +9,12 @@ from keras import ops
 from ..base import Tensor, check_positive, register
 from ..layers import BandScaling, CanonicalPose, Decision, Familiarity, Spotter
 from ..layers.canonical_pose import NEUTRAL_GREY
+from .composite import Composite
 from .heads import Head
-
-_PARTS = ("scaling", "pose", "trunk", "head", "spotter", "decision", "familiarity")
 
 
 @register
-class Classifier(keras.Model):
+class Classifier(Composite):
     """Decoded, resized images, [batch, size, size, bands], to calibrated probabilities.
 
     The cut between `trunk` and `head` is where a frozen trunk's output can be cached.
@@ -24,8 +22,10 @@ class Classifier(keras.Model):
     Args:
         scaling: for deep images; None takes pixels from 0 to 255 as they are, and NaN as grey.
         views: how many evenly spaced turns of the posed image are averaged, as logits.
-        metadata: any JSON that should travel with the model, such as how its images are read.
     """
+
+    PARTS = ("scaling", "pose", "trunk", "head", "spotter", "decision", "familiarity")
+    VALUES = ("views",)
 
     def __init__(
         self,
@@ -40,11 +40,10 @@ class Classifier(keras.Model):
         metadata: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(metadata, **kwargs)
         self.scaling, self.pose, self.trunk, self.head = scaling, pose, trunk, head
         self.spotter, self.decision, self.familiarity = spotter, decision, familiarity
         self.views = check_positive("views", views)
-        self._metadata = json.dumps(metadata or {})  # As text, which Keras does not track.
         shapes = (
             (pose, trunk.input_shape),
             (head, trunk.output_shape),
@@ -58,16 +57,8 @@ class Classifier(keras.Model):
         self.built = True
 
     @property
-    def input_shape(self) -> tuple[Any, ...]:
-        return tuple(self.trunk.input_shape)
-
-    @property
     def class_names(self) -> list[str]:
         return list(self.decision.class_names)
-
-    @property
-    def metadata(self) -> dict[str, Any]:
-        return dict(json.loads(self._metadata))
 
     def call(self, images: Tensor) -> Tensor:
         return self.analyse(images)["probabilities"]
@@ -136,12 +127,3 @@ class Classifier(keras.Model):
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return (input_shape[0], self.head.num_classes)
-
-    def get_config(self) -> dict[str, Any]:
-        parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS}
-        return {**parts, "name": self.name, "views": self.views, "metadata": self.metadata}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Classifier":
-        parts = {name: keras.saving.deserialize_keras_object(config[name]) for name in _PARTS}
-        return cls(**{**config, **parts})

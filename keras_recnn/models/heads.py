@@ -74,7 +74,8 @@ class Head(keras.Layer):
         return keras.KerasTensor((features.shape[0], 2, self.num_classes), self.variable_dtype)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "num_classes": self.num_classes}
+        own = {"num_classes": self.num_classes, "stddev": self.confidence.stddev}
+        return {**super().get_config(), **own}
 
 
 @register
@@ -87,11 +88,15 @@ class RECNNHead(Head):
     ordinary backbone is equivariant: `CanonicalPose` sees to that.
     """
 
-    def __init__(self, num_classes: int, angle_step_degrees: float = 45, **kwargs: Any) -> None:
+    def __init__(
+        self, num_classes: int, angle_step_degrees: float = 45, stddev: float = 1e-3, **kwargs: Any
+    ) -> None:
         super().__init__(num_classes, **kwargs)
         policy = child_policy(self)
-        self.confidence = MultiAngleCCM(num_classes, angle_step_degrees, name="ccm", **policy)
-        self.selection = KeyInstanceSelection(name="selection", **policy)
+        self.confidence = MultiAngleCCM(
+            num_classes, angle_step_degrees, stddev, name="ccm", **policy
+        )
+        self.selection = KeyInstanceSelection(stddev, name="selection", **policy)
         self.aggregation = KeyInstanceAggregation(name="aggregation", **policy)
         self.fusion = SemanticFusion(name="fusion", **policy)
 
@@ -125,9 +130,9 @@ class RECNNHead(Head):
 class PoolHead(Head):
     """Global average pooling and a linear layer. Its rotation logits are zero."""
 
-    def __init__(self, num_classes: int, **kwargs: Any) -> None:
+    def __init__(self, num_classes: int, stddev: float = 1e-3, **kwargs: Any) -> None:
         super().__init__(num_classes, **kwargs)
-        self.confidence = MultiAngleCCM(num_classes, 360, name="ccm", **child_policy(self))
+        self.confidence = MultiAngleCCM(num_classes, 360, stddev, name="ccm", **child_policy(self))
 
     def call(self, features: Tensor) -> Tensor:
         logits = ops.sum(ops.cast(self.shares(features), self.variable_dtype), (1, 2))

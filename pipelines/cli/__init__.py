@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options = vars(build_parser().parse_args(arguments))
         command = options.pop("command")
-        if command == "train":
+        if command.startswith("train"):
             hint = " Repeat the command with --resume to continue."
         from . import commands
 

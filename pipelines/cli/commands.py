@@ -10,7 +10,6 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from .. import storage
 from ..config import backbone_catalogue, check_settings
 from ..console import human_bytes, printable, say, table
 from ..errors import UserError
@@ -40,24 +39,57 @@ def _show_scores(test: dict[str, Any]) -> None:
         _show("For sensitivity and specificity, name the positive class with --positive.")
 
 
-def train(**options: Any) -> None:
+def train(protocol: str | None, repeats: int | None, **options: Any) -> None:
+    from ..evaluation.protocols import REQUEST_FILE
     from ..training.train import train
 
+    if (
+        protocol
+        or repeats is not None
+        or (options["folds"] and not options["fold"])
+        or (options["out"] and Path(options["out"], REQUEST_FILE).is_file())
+    ):
+        return _train_several(protocol=protocol, repeats=repeats, **options)
     start = time.monotonic()
     run = train(**options)
     if not run.finished:  # A worker other than the chief.
-        return
+        return None
     _show()
     _show_scores(run.metrics()["test"])
     folder, program = shlex.quote(str(run.path)), _program("recnn", __name__.partition(".")[0])
-    example = next(row for row in storage.read_csv(run.split_file) if row["split"] == "test")
-    _show(
-        f"\nFinished in {time.monotonic() - start:.0f} s. "
-        f"The report is {run.path / 'report.html'}. Next:"
-    )
+    example = run.test_rows()[0]
+    report = "" if run.config().lean else f"The report is {run.path / 'report.html'}. "
+    _show(f"\nFinished in {time.monotonic() - start:.0f} s. {report}Next:")
     _show(f"  {program} predict {folder} {shlex.quote(example['path'])}")
     _show(f"  {program} evaluate {folder} --angles")
     _show(f"  {_program('tensorboard', 'tensorboard.main')} --logdir {shlex.quote(str(run.logs))}")
+    return None
+
+
+def _train_several(**options: Any) -> None:
+    from ..evaluation.protocols import plus_minus, run_protocol
+
+    summary = run_protocol(**options)
+    for name, figures in summary.results.items():
+        rows = [
+            (figure, plus_minus(each["mean"], each["deviation"], 1, 4))
+            for figure, each in figures.items()
+        ]
+        _show("\n" + table([(name, "mean ± deviation"), *rows]))
+    _show(f"\nThe runs and summary.json are in {summary.folder}.")
+
+
+def study(name: str | None, **options: Any) -> None:
+    from ..studies.design import catalogue
+    from ..studies.study import study
+
+    if name is None:
+        for each, entry in catalogue()["studies"].items():
+            _show(f"{each:16}{entry['title']}")
+        return
+    done = study(name, **options)
+    _show(f"\n{done.scale}\n{table(done.rows)}")
+    _show(f"\nWrote {done.table} and {done.table.with_suffix('.png')}.")
 
 
 def evaluate(runs: list[str], **options: Any) -> None:
@@ -196,6 +228,62 @@ def map_scene(**options: Any) -> None:
     _show(f"Wrote {options['out']}.")
 
 
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def straighten(**options: Any) -> int:
+    from ..upright.straighten import straighten
+
+    done = straighten(**_given(options))
+    say(", ".join(f"{count:,} {action}" for action, count in done.actions.most_common()) + ".")
+    if done.actions["exists"]:
+        say(f"Photos marked `exists` were skipped, as {options['out']} has a file of that name.")
+    if done.page:
+        say(f"Review them in {done.page}.")
+    elif not options["out"]:
+        say("No photo was written; add --out DIR for that.")
+    return 2 if done.actions["error"] else 0
+
+
+def _show_errors(test: dict[str, Any], folder: Path) -> None:
+    from ..upright.report import headline
+
+    _show(table([(f"On {test['photos']:,} turned photos", ""), *headline(test)]))
+    _show(f"\nThe report is {folder / 'report.html'}.")
+
+
+def train_upright(**options: Any) -> None:
+    from ..upright.train import train_upright
+
+    if (run := train_upright(**options)).finished:
+        _show_errors(run.metrics()["test"], run.path)
+
+
+def evaluate_upright(**options: Any) -> None:
+    from ..upright.evaluate import evaluate_upright
+
+    done = evaluate_upright(**_given(options))
+    _show_errors(done.metrics["test"], done.folder)
+
+
+def evaluate_retrieval(**options: Any) -> None:
+    from ..upright.retrieval import CURVES, evaluate_retrieval
+
+    done = evaluate_retrieval(**_given(options))
+    upright, means = done.metrics["upright"], done.metrics["mean"]
+    rows = [(CURVES[name], f"{mean:.3f}", f"{mean / upright:.1%}") for name, mean in means.items()]
+    header = (f"{done.metrics['queries']} queries, mean over angles", "mAP", "of upright")
+    _show(table([header, ("upright query", f"{upright:.3f}", ""), *rows]))
+    _show(f"\nThe plot is {done.folder / 'retrieval.png'}.")
+
+
+def export_upright(**options: Any) -> None:
+    from ..upright.export import export_upright
+
+    _show(f"Wrote {export_upright(**options)}.")
+
+
 def cache(action: str) -> None:
     from ..data import cache
 
@@ -212,6 +300,9 @@ def cache(action: str) -> None:
 
 
 def backbones() -> None:
+    _show(f"{'name':21}{'parameters':>11}  {'weights':40}licence")
     for name, entry in sorted(backbone_catalogue().items()):
-        weights = entry.get("hub") or ("Keras's own file" if "application" in entry else "none")
-        _show(f"{name:22}{weights}")
+        own = "Keras's own file" if "application" in entry else "none"
+        weights = entry.get("hub") or (f"a local {entry['file']}" if "file" in entry else own)
+        size = f"{entry['parameters'] / 1e6:.2f} M"
+        _show(f"{name:21}{size:>11}  {weights:40}{entry.get('licence', '')}".rstrip())

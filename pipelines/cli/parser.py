@@ -2,11 +2,14 @@
 
 import argparse
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
-from ..config import Config, DataOptions, flag, kind_of
+from ..config import Config, DataOptions, UprightConfig, flag, kind_of
 from ..errors import UserError
+
+# From a name, a help text and a usage line to the parser of a new command.
+Command = Callable[[str, str, str], argparse.ArgumentParser]
 
 _DATA = [field.name for field in dataclasses.fields(DataOptions)]
 _MODEL = [
@@ -26,6 +29,7 @@ _MODEL = [
     "test_fraction",
     "val_fraction",
 ]
+_FOLDS = ["folds", "fold", "ignore_groups"]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -33,8 +37,8 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message[0].upper()}{message[1:]}; see `{self.prog} --help`.")
 
 
-def _add_settings(parser: Any, names: Collection[str]) -> None:
-    for field in dataclasses.fields(Config):
+def _add_settings(parser: Any, names: Collection[str], of: type[DataOptions] = Config) -> None:
+    for field in dataclasses.fields(of):
         if field.name in names:
             rules, kind = field.metadata, kind_of(field)
             metavar = rules["metavar"] or "|".join(
@@ -44,11 +48,26 @@ def _add_settings(parser: Any, names: Collection[str]) -> None:
             parser.add_argument(flag(field.name), default=None, help=rules["help"], **how)
 
 
-def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        "recnn", description="Image classifiers that answer the same however a picture is turned."
+def _add_training(parser: argparse.ArgumentParser) -> None:
+    _add_settings(parser.add_argument_group("data"), _DATA)
+    _add_settings(parser.add_argument_group("model"), _MODEL)
+    several = parser.add_argument_group("several runs, as a mean and a deviation")
+    several.add_argument("--protocol", metavar="paper", help="the paper's runs for a named set")
+    several.add_argument("--repeats", type=int, metavar="N", help="one run for each of N seeds")
+    _add_settings(several, _FOLDS)
+    rest = {field.name for field in dataclasses.fields(Config)} - {*_DATA, *_MODEL, *_FOLDS}
+    _add_settings(parser.add_argument_group("details, which the recipe sets"), rest)
+
+
+def _add_run_folder(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="RUN", help="the run folder (default: a new one in runs/)")
+    parser.add_argument("--resume", action="store_true", help="continue an interrupted run")
+
+
+def _commands_of(parser: argparse.ArgumentParser) -> Command:
+    commands = parser.add_subparsers(
+        dest="command", required=True, metavar="COMMAND", prog=parser.prog
     )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, text: str, usage: str) -> argparse.ArgumentParser:
         description = f"{text[0].upper()}{text[1:]}."
@@ -56,15 +75,100 @@ def build_parser() -> argparse.ArgumentParser:
             name, help=text, description=description, usage=f"%(prog)s {usage}", allow_abbrev=False
         )
 
+    return command
+
+
+def _add_straightening(command: Command) -> None:
+    straighten = command(
+        "straighten", "write upright copies of photos", "PATH [PATH ...] [--out DIR] [options]"
+    )
+    add = straighten.add_argument
+    add("paths", nargs="+", metavar="PATH", help="a photo, or a folder of them")
+    add("--out", metavar="DIR", help="for the copies (default: only say what would be done)")
+    add("--csv", metavar="FILE", help="write the table here (default: print it)")
+    add("--model", metavar="RUN", help="a run of `recnn upright train` (default: the shipped one)")
+    add(
+        "--mode",
+        metavar="any|quarters|tilt",
+        help="any angle (default), quarter turns only, or tilts up to 20° only",
+    )
+    add("--keep-whole", action="store_true", help="enlarge the frame instead of cropping")
+    add("--min-confidence", type=float, metavar="X", help="leave photos below it (default: 0.5)")
+
+    upright = _commands_of(
+        command("upright", "train, measure or export a straightener", "COMMAND ...")
+    )
+    train = upright("train", "learn from upright photos, with no labels", "--dataset DIR [options]")
+    train.add_argument("--dataset", metavar="DIR", help="a folder of upright photos")
+    _add_run_folder(train)
+    own = {field.name for field in dataclasses.fields(UprightConfig)} - set(_DATA)
+    _add_settings(train, {*own, "skip_unreadable"}, UprightConfig)
+    train.set_defaults(command="train_upright")
+
+    evaluate = upright(
+        "evaluate", "turn upright photos, and measure the errors", "[RUN] [--dataset DIR] [options]"
+    )
+    add = evaluate.add_argument
+    add("--dataset", metavar="DIR", help="upright photos (default: the run's test split)")
+    add("--photos", type=int, metavar="N", help="use a sample of this many")
+    add("--search", metavar="bayes|exhaustive", help="for a detector (default: bayes)")
+    add("--halve", action="store_true", help="halve and re-save each photo after turning it")
+    add("--seed", type=int, metavar="N", help="fixes the sample and the angles")
+    evaluate.set_defaults(command="evaluate_upright")
+
+    retrieve = upright(
+        "retrieve", "measure retrieval with turned queries", "[RUN] --dataset DIR [options]"
+    )
+    retrieve.add_argument(
+        "--dataset", required=True, metavar="DIR", help="photos named as in Holidays"
+    )
+    retrieve.add_argument("--backbone", metavar="NAME", help="for the features (default: resnet18)")
+    retrieve.add_argument(
+        "--step", type=int, metavar="N", help="degrees between angles (default: 30)"
+    )
+    retrieve.set_defaults(command="evaluate_retrieval")
+
+    export = upright("export", "write a straightener as a SavedModel", "[RUN] --out DIR")
+    export.add_argument("--out", required=True, metavar="DIR", help="a folder of numbered versions")
+    export.set_defaults(command="export_upright")
+    for each in (evaluate, retrieve):
+        each.add_argument("--out", metavar="DIR", help="for the results (default: in evaluations/)")
+    for each in (evaluate, retrieve, export):
+        each.add_argument(
+            "run", nargs="?", metavar="RUN", help="a run folder (default: the shipped one)"
+        )
+    for each in (straighten, evaluate, retrieve, export):
+        each.add_argument(
+            "--weights",
+            metavar="FILE",
+            help="a copy of the shipped one's backbone, for use offline",
+        )
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        "recnn", description="Image classifiers that answer the same however a picture is turned."
+    )
+    command = _commands_of(parser)
     train = command(
         "train", "train a classifier; with no arguments, the demo", "[--dataset DATA] [options]"
     )
-    train.add_argument("--out", metavar="RUN", help="the run folder (default: a new one in runs/)")
-    train.add_argument("--resume", action="store_true", help="continue an interrupted run")
-    _add_settings(train.add_argument_group("data"), _DATA)
-    _add_settings(train.add_argument_group("model"), _MODEL)
-    rest = {field.name for field in dataclasses.fields(Config)} - {*_DATA, *_MODEL}
-    _add_settings(train.add_argument_group("details, which the recipe sets"), rest)
+    _add_run_folder(train)
+    _add_training(train)
+
+    study = command(
+        "study", "rerun an experiment of the RE-CNN paper", "NAME [--dataset DATA] [options]"
+    )
+    study.add_argument("name", nargs="?", metavar="NAME", help="leave it out to list the studies")
+    study.add_argument("--out", metavar="DIR", help="for tables and runs (default: studies/DATA)")
+    study.add_argument(
+        "--scale",
+        default="small",
+        metavar="small|paper",
+        help="a small network (default), or the paper's recipe",
+    )
+    study.add_argument("--arms", nargs="+", metavar="ARM", help="only these rows of the table")
+    _add_training(study)
 
     evaluate = command("evaluate", "score a run, or compare several", "RUN [RUN ...] [options]")
     evaluate.add_argument("runs", nargs="+", metavar="RUN", help="a run folder")
@@ -124,6 +228,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_settings(scene, ["views"])
     scene.set_defaults(command="map_scene")
+
+    _add_straightening(command)
 
     cache = command("cache", "show or clear the cache of resized images", "[clear]")
     cache.add_argument("action", nargs="?", choices=("list", "clear"), default="list")

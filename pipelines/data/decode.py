@@ -40,11 +40,12 @@ class Decoded:
     alpha_kept: bool = False
 
 
-def decode(data: bytes, alpha_is_band: bool = False) -> Decoded:
+def decode(data: bytes, alpha_is_band: bool = False, least_side: int | None = None) -> Decoded:
     """Reads an image file's content. Of an animation, that is the first frame.
 
     Writers mark the fourth band of a TIFF as alpha whatever it holds, so it is taken for alpha only
-    if it looks like a mask, and never with `alpha_is_band`.
+    if it looks like a mask, and never with `alpha_is_band`. With `least_side`, a JPEG may come at
+    a fraction of its size, which is several times as fast.
     """
     if not data:
         raise ImageError("the file is empty")
@@ -56,7 +57,7 @@ def decode(data: bytes, alpha_is_band: bool = False) -> Decoded:
             return _tiff(data, alpha_is_band)
         if data[4:8] == b"ftyp" and data[8:12] in _HEIC_BRANDS:
             return _heic(data)
-        return _common(data)
+        return _common(data, least_side)
     except (ImageError, MemoryError):
         raise
     except Image.UnidentifiedImageError as error:
@@ -68,10 +69,10 @@ def decode(data: bytes, alpha_is_band: bool = False) -> Decoded:
 
 
 def from_pillow(image: Image.Image) -> np.ndarray:
-    return _oriented(_bands_of(image), _orientation(image))
+    return oriented(_bands_of(image), orientation_of(image))
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
     """From EXIF alone, as in browsers and the served graph. `getexif` would read XMP too."""
     image.load()  # A PNG may hold it after the pixels, and a TIFF applies its own.
     try:
@@ -108,7 +109,7 @@ def _check_size(height: int, width: int, bands: int) -> None:
         )
 
 
-def _oriented(pixels: np.ndarray, orientation: int) -> np.ndarray:
+def oriented(pixels: np.ndarray, orientation: int) -> np.ndarray:
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(0, 1)
     rows = -1 if orientation in (3, 4, 7, 8) else 1
@@ -116,9 +117,11 @@ def _oriented(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return pixels[::rows, ::columns]
 
 
-def _common(data: bytes) -> Decoded:
+def _common(data: bytes, least_side: int | None) -> Decoded:
     with Image.open(io.BytesIO(data), formats=_PILLOW_FORMATS) as image:
         _check_size(image.height, image.width, len(image.getbands()))
+        if least_side is not None:
+            image.draft(None, (least_side, least_side))
         if image.format != "PNG" or data[24] != 16:
             return Decoded(from_pillow(image), str(image.format))
         import imagecodecs  # Pillow keeps only 8 bits of a 16-bit colour PNG.
@@ -126,7 +129,7 @@ def _common(data: bytes) -> Decoded:
         pixels = np.atleast_3d(imagecodecs.png_decode(data))
         if pixels.shape[-1] in (2, 4):
             pixels = composite(pixels)
-        return Decoded(_oriented(pixels, _orientation(image)), "PNG")
+        return Decoded(oriented(pixels, orientation_of(image)), "PNG")
 
 
 def _tiff(data: bytes, alpha_is_band: bool) -> Decoded:
@@ -151,7 +154,7 @@ def _tiff(data: bytes, alpha_is_band: bool) -> Decoded:
             pixels = ~pixels if pixels.dtype == bool else (2**page.bitspersample - 1) - pixels
         if page.bitspersample < 8:
             pixels = pixels.astype("uint8") * np.uint8(255 // (2**page.bitspersample - 1))
-        pixels = _oriented(pixels, int(page.tags.valueof(_EXIF_ORIENTATION, 1)))
+        pixels = oriented(pixels, int(page.tags.valueof(_EXIF_ORIENTATION, 1)))
         nodata = float(page.tags[_GDAL_NODATA].value) if _GDAL_NODATA in page.tags else None
         marked = pixels.shape[-1] in (2, 4) and any(page.extrasamples[-1:])
     if marked and not alpha_is_band and _looks_like_mask(pixels[..., -1]):

@@ -3,12 +3,14 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import UserError
+
+PathLike = str | os.PathLike[str]
 
 MAX_IMAGES = 5_000_000
 SPLITS = ("train", "validation", "test")
@@ -102,4 +104,16 @@ def image_files(folder: Path) -> list[str]:
         files.append(file)
         if len(files) > MAX_IMAGES:
             raise UserError(f"{folder} holds more than the limit of {MAX_IMAGES:,} files.")
+    return files
+
+
+def expand(paths: Sequence[PathLike]) -> list[str]:
+    """These files, and the images under these folders."""
+    if not any(Path(path).exists() for path in paths):
+        raise UserError(f"There is no file or folder at {', '.join(map(str, paths))}.")
+    files = [
+        f for p in paths for f in (image_files(Path(p)) if Path(p).is_dir() else [os.fspath(p)])
+    ]
+    if not files:
+        raise UserError(f"There are no images in {', '.join(map(str, paths))}.")
     return files

@@ -103,7 +103,7 @@ def open_records(
     extras = [bool(importlib.util.find_spec(module)) for module in ("pillow_heif", "pydicom")]
     settings = (_LAYOUT, extras, dataclasses.replace(reading, channels=3, deep=False))
     description = f"{name}: {len(paths):,} images at {reading.size} px"
-    stamp, sizes = _stamp(paths)
+    stamp, sizes = stamp_of(paths)
 
     def hash_contents(folder: Path) -> None:
         hashes = (_content(path) for path in progress("Checking files", len(paths), paths))
@@ -122,7 +122,8 @@ def open_records(
     return Records(cache.ensure("records", key, description, build), reading)
 
 
-def _stamp(paths: list[str]) -> tuple[str, list[int]]:
+def stamp_of(paths: list[str]) -> tuple[str, list[int]]:
+    """A hash of the files' names, sizes and change times, and their sizes."""
     stamp, sizes = xxhash.xxh3_128(), []
     for path in paths:
         try:

@@ -28,17 +28,34 @@ def assign_splits(
     test_fraction: float,
     val_fraction: float,
     seed: int,
+    fold: tuple[int, int] | None = None,
+    classes: int = 2,
 ) -> list[str]:
     """Each sample's split. Those that the source fixes are kept, and missing ones are drawn.
 
     A missing validation or test split is drawn from the training images.
+
+    Args:
+        fold: the fold to test on, from 1, and how many there are. All images are then dealt anew.
+        classes: the fewest that there may be.
     """
-    _check_given_groups(samples)
-    splits = [sample.split for sample in samples]
+    if fold is None:
+        _check_given_groups(samples)
+    splits = ["" if fold else sample.split for sample in samples]
     given = set(splits)
     members = defaultdict(list)
     for index, unit in enumerate(units_of([s.group for s in samples], copies).tolist()):
         members[unit].append(index)
+
+    if fold:
+        contents = [Counter(samples[i].label for i in unit) for unit in members.values()]
+        dealt = _deal(contents, {str(n + 1): 1 for n in range(fold[1])}, seed)
+        for unit, number in zip(members.values(), dealt, strict=True):
+            for i in unit:
+                splits[i] = "test" if number == str(fold[0]) else ""
+        if "test" not in splits:
+            raise UserError(f"Too few distinct images or groups of a class for {fold[1]} folds.")
+        given = {"test"}
 
     free = []
     for unit in members.values():
@@ -56,6 +73,11 @@ def assign_splits(
     for unit, split in zip(free, _deal(contents, shares, seed), strict=True):
         for i in unit:
             splits[i] = split
+    if len(counts := Counter(sample.label for sample in samples)) < classes:
+        found = f"only {listing(list(counts))!r}" if counts else "none"
+        raise UserError(
+            f"A classifier needs at least two classes with images, but there is {found}."
+        )
     _check_coverage(samples, splits, given)
     return splits
 
@@ -101,11 +123,6 @@ def _check_given_groups(samples: Sequence[Sample]) -> None:
 
 def _check_coverage(samples: Sequence[Sample], splits: list[str], given: set[str]) -> None:
     counts = Counter(sample.label for sample in samples)
-    if len(counts) < 2:
-        found = f"only {listing(list(counts))!r}" if counts else "none"
-        raise UserError(
-            f"A classifier needs at least two classes with images, but there is {found}."
-        )
     present = set(zip((sample.label for sample in samples), splits, strict=True))
     for split in SPLITS:
         lacking = [f"{c!r} ({n} images)" for c, n in counts.items() if (c, split) not in present]

@@ -39,17 +39,25 @@ def full_sweep(predictor: Predictor, dataset: Dataset, views: int | None = None)
     return sweep | stability(predictor, dataset, views)
 
 
+def _random_turns(images: int, fill: str) -> list[Change]:
+    def at_random(angles: np.ndarray, image: Decoded, number: int) -> Decoded:
+        return turned(image, angles[number], fill)
+
+    draws = np.random.default_rng(0).uniform(0, 360, (RANDOM_REPEATS, images))
+    return [functools.partial(at_random, angles) for angles in draws]
+
+
+def at_random_angles(predictor: Predictor, dataset: Dataset) -> dict[str, float]:
+    """Accuracy, as `random`, and the share of answers `changed`, with reflected corners."""
+    changes = [lambda image, _: image, *_random_turns(len(dataset.samples), "reflect")]
+    answers = _answers(predictor, dataset, changes, None, True)
+    figures = _figures(answers[1:], answers[0], dataset.labels(predictor.classes))
+    return {"random": figures["accuracy"], "changed": figures["changed"]}
+
+
 def stability(predictor: Predictor, dataset: Dataset, views: int | None = None) -> dict[str, Any]:
     sweep, labels = {}, dataset.labels(predictor.classes)
-    angles = np.random.default_rng(0).uniform(0, 360, (RANDOM_REPEATS, len(labels)))
-
-    def at_random(fill: str, repeat: int, image: Decoded, number: int) -> Decoded:
-        return turned(image, angles[repeat, number], fill)
-
-    groups: dict[str, list[Change]] = {
-        f"random_{fill}": [functools.partial(at_random, fill, r) for r in range(RANDOM_REPEATS)]
-        for fill in FILLS
-    }
+    groups = {f"random_{fill}": _random_turns(len(labels), fill) for fill in FILLS}
     groups["quarter_turn"] = [lambda image, _: turned(image, 90, "black")]
     groups["shift"] = [lambda image, _: shifted(image)]
     if not predictor.reading.deep and predictor.reading.channels == 3:

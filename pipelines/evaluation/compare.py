@@ -38,21 +38,12 @@ def compare(
     from ..inference.predictor import load_run
     from . import images
 
-    manifest = (
-        images.own_manifest(folders[0]) if dataset is None else images.outside_manifest(options)
-    )
+    manifest = images.manifest_for(folders[0], options, own=dataset is None)
     right = []
     notes: dict[str, None] = {}
     for folder in folders:
         predictor = load_run(folder)
-        data = images.usable(
-            manifest,
-            folder,
-            predictor.reading,
-            predictor.classes,
-            options.skip_unreadable,
-            own=False,
-        )
+        data = images.usable(manifest, folder, predictor, options.skip_unreadable, own=False)
         guesses = run_on(predictor.engine.runner(views), data, folder.name)["index"]
         paths = [sample.path for sample in data.samples]
         right.append(dict(zip(paths, guesses == data.labels(predictor.classes), strict=True)))

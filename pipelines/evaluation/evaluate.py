@@ -51,16 +51,9 @@ def evaluate(
     from ..inference.predictor import load_run
     from . import images
 
-    manifest = images.own_manifest(folder) if dataset is None else images.outside_manifest(options)
+    manifest = images.manifest_for(folder, options, own=dataset is None)
     predictor = load_run(folder)
-    data = images.usable(
-        manifest,
-        folder,
-        predictor.reading,
-        predictor.classes,
-        options.skip_unreadable,
-        dataset is None,
-    )
+    data = images.usable(manifest, folder, predictor, options.skip_unreadable, own=dataset is None)
     for note in data.notes:
         say(f"Note: {note}")
 

@@ -10,22 +10,25 @@ from ..config import DataOptions
 from ..data.dataset import Dataset, open_dataset
 from ..data.manifest import Manifest, Sample, fold
 from ..data.overlap import seen_by
-from ..data.reading import Reading
 from ..data.sources import read_source
 from ..errors import UserError, listing
+from ..inference.predictor import Predictor
 from ..run_folder import RunFolder
 
 
 def own_manifest(run: RunFolder) -> Manifest:
     data, config = run.record()["data"], run.config()
-    rows = [row for row in storage.read_csv(run.split_file) if row["split"] == "test"]
+    rows = run.test_rows()
     samples = [Sample(row["path"], row["label"], row.get("group", ""), "test") for row in rows]
     if not any(Path(sample.path).is_file() for sample in samples[:10]):
         read_source(config)  # Puts back generated images after the cache was cleared.
     return Manifest(data["name"], samples, notes=list(data["notes"]))
 
 
-def outside_manifest(options: DataOptions) -> Manifest:
+def manifest_for(run: RunFolder, options: DataOptions, own: bool) -> Manifest:
+    """The run's `own` test split, or else the outside set that `options` name."""
+    if own:
+        return own_manifest(run)
     manifest = read_source(options)
     if tests := [sample for sample in manifest.samples if sample.split == "test"]:
         manifest.samples = tests
@@ -34,9 +37,10 @@ def outside_manifest(options: DataOptions) -> Manifest:
 
 
 def usable(
-    manifest: Manifest, run: RunFolder, reading: Reading, classes: list[str], skip: bool, own: bool
+    manifest: Manifest, run: RunFolder, predictor: Predictor, skip: bool, own: bool
 ) -> Dataset:
     """The manifest's images whose class the run knows, and that it has not been trained on."""
+    reading, classes = predictor.reading, predictor.classes
     known = {_key(name): name for name in classes} | {name: name for name in classes}
     renamed = {label: known.get(label, known.get(_key(label))) for label in manifest.classes}
     samples = [s._replace(label=name) for s in manifest.samples if (name := renamed[s.label])]

@@ -42,6 +42,13 @@ def shifted(image: Decoded) -> Decoded:
     return dataclasses.replace(image, pixels=pixels)
 
 
+def halved(image: Decoded) -> Decoded:
+    size = [-(-side // 2) for side in image.pixels.shape[1::-1]]
+    pixels = image.pixels if image.pixels.dtype == np.uint8 else image.pixels.astype("float32")
+    small = cv2.resize(np.ascontiguousarray(pixels), size, interpolation=cv2.INTER_AREA)
+    return dataclasses.replace(image, pixels=np.atleast_3d(small))
+
+
 def resaved(image: Decoded) -> Decoded:
     """Through JPEG at quality 85. What JPEG cannot hold stays as it is."""
     if image.pixels.dtype != np.uint8 or image.pixels.shape[-1] not in (1, 3):

@@ -53,5 +53,14 @@ def write_angle_plot(file: Path, sweep: dict[str, Any]) -> None:
         )
         axes.grid(alpha=0.3)
     axes.legend()
+    save_figure(figure, file)
+
+
+def save_figure(figure: Any, file: Path) -> None:
+    """Titles may hold users' names for things, so none is read as a formula."""
+    from matplotlib.text import Text
+
+    for text in figure.findobj(Text):
+        text.set_parse_math(False)
     with storage.atomic(file) as partial:
         figure.savefig(partial)

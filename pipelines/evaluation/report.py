@@ -1,17 +1,15 @@
 """`report.html`: one page with no script and nothing to fetch."""
 
-import base64
-import io
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 from PIL import Image, ImageOps
 
 from .. import storage
 from ..inference.heatmaps import overlay
 from ..inference.predictor import Predictor
+from ..pages import data_url, render
 from ..run_folder import RunFolder
 from . import charts
 from .perturb import turned
@@ -59,19 +57,12 @@ def write_report(
     notes: list[str],
     views: int | None = None,
 ) -> None:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["percent"] = lambda value: "n/a" if value is None else f"{value:.1%}"
     matrix = np.array(scored.metrics["confusion_matrix"])
     mistakes = matrix * (1 - np.eye(len(matrix), dtype=int))
     worst = np.argsort(-mistakes, None, kind="stable")[: min(8, np.count_nonzero(mistakes))]
     config = run.config()
-    page = environment.get_template("report.html.jinja").render(
+    page = render(
+        "evaluation/report.html.jinja",
         run=run.name,
         config=config,
         views=views or config.views,
@@ -95,12 +86,7 @@ def write_report(
 
 
 def _embedded(picture: Image.Image | None) -> str:
-    if picture is None:
-        return ""
-    ImageOps.contain(picture, (_PICTURE_SIDE,) * 2).save(
-        encoded := io.BytesIO(), "JPEG", quality=82
-    )
-    return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+    return "" if picture is None else data_url(ImageOps.contain(picture, (_PICTURE_SIDE,) * 2))
 
 
 def _mistakes(predictor: Predictor, scored: Scored, views: int | None) -> list[dict[str, Any]]:

@@ -54,9 +54,7 @@ def export(
     from .predictor import load_run
 
     if check_on is None:
-        paths = [
-            row["path"] for row in storage.read_csv(folder.split_file) if row["split"] == "test"
-        ]
+        paths = [row["path"] for row in folder.test_rows()]
     else:
         paths = image_files(Path(check_on))
     paths = [path for path in paths if Path(path).is_file()]

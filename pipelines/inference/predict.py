@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from .. import storage
-from ..data.manifest import IMAGE_SUFFIXES, image_files
+from ..data.manifest import IMAGE_SUFFIXES, PathLike, expand
 from ..errors import UserError
 
-PathLike = str | os.PathLike[str]
 _TRAILING = ("unfamiliar", "unfamiliar_score", "error")
 
 
@@ -33,7 +32,7 @@ def predict(
 
     `run` is a run folder or an exported `.onnx` file.
     """
-    files = _expand([paths] if isinstance(paths, str | os.PathLike) else paths)
+    files = expand([paths] if isinstance(paths, str | os.PathLike) else paths)
     if csv is not None:
         _check_table(Path(csv))
     from .heatmaps import overlay
@@ -85,17 +84,6 @@ def row(
 ) -> list[Any]:
     numbers = [float(f"{value:.7g}") for value in (confidence, *probabilities)]
     return [path, label, *numbers, str(bool(unfamiliar)).lower(), round(float(score), 3), ""]
-
-
-def _expand(paths: Sequence[PathLike]) -> list[str]:
-    if not any(Path(path).exists() for path in paths):
-        raise UserError(f"There is no file or folder at {', '.join(map(str, paths))}.")
-    files = [
-        f for p in paths for f in (image_files(Path(p)) if Path(p).is_dir() else [os.fspath(p)])
-    ]
-    if not files:
-        raise UserError(f"There are no images in {', '.join(map(str, paths))}.")
-    return files
 
 
 def _check_table(csv: Path) -> None:

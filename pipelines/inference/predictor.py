@@ -12,7 +12,7 @@ from PIL import Image
 from ..config import check_settings
 from ..data.decode import Decoded
 from ..data.reading import ImageLike, Reading
-from ..errors import ImageError, UserError
+from ..errors import ImageError, UserError, import_extra
 from ..run_folder import RunFolder
 from ..runtime import in_batches, start_tensorflow
 from .heatmaps import Heat, displayable, overlay
@@ -144,17 +144,25 @@ def load_run(path: str | os.PathLike[str]) -> Predictor:
 
         return Predictor(OnnxEngine(given))
     file = given if given.suffix.lower() == ".keras" else RunFolder.finished_at(given).model_file
-    start_tensorflow()
-    import keras
-
+    model = load_model(file)
     from keras_recnn import Classifier
 
     from .engine import KerasEngine
 
-    try:
-        model = keras.saving.load_model(file, compile=False)
-    except Exception as error:  # Archives, JSON and HDF5 each fail in their own way.
-        raise UserError(f"{file} is missing or damaged ({type(error).__name__}).") from error
     if not isinstance(model, Classifier):
-        raise UserError(f"{file} is not a model that keras-recnn trained.")
+        raise UserError(f"{file} is not a classifier that keras-recnn trained.")
     return Predictor(KerasEngine(model))
+
+
+def load_model(file: Path) -> Any:
+    start_tensorflow()
+    import keras
+
+    import keras_recnn  # noqa: F401 (registers the layers)
+
+    try:
+        return keras.saving.load_model(file, compile=False)
+    except Exception as error:  # Archives, JSON and HDF5 each fail in their own way.
+        if "keras_hub" in str(error):
+            import_extra("keras_hub", "hub")
+        raise UserError(f"{file} is missing or damaged ({type(error).__name__}).") from error

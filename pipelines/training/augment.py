@@ -15,11 +15,12 @@ from ..config import Config
 # Of every six views of a whole frame, three are quarter turns. The others take any angle, with the
 # two kinds of corner that users' turned images have: black, which is the harder, and reflected.
 _KINDS = ("quarter", "black", "quarter", "reflect", "quarter", "black")
+_BEND_GRID = 4
 
 
 def view_count(config: Config) -> int:
     """How many different views of an image are worth caching."""
-    distinct = {"none": 1, "quarters": 4}.get(config.augment, config.cached_views)
+    distinct = {"none": 1, "quarters": 4, "four": 4}.get(config.augment, config.cached_views)
     return min(config.cached_views, distinct * (2 if config.mirror else 1))
 
 
@@ -35,7 +36,9 @@ def draw_views(
     first = random.integers(4, size=(count, 1))
     if config.augment == "quarters":
         angles = 90.0 * (first + view)
-    elif config.augment == "turns" and config.field == "disc":
+    elif config.augment == "four":  # The paper's four-angle augmentation.
+        angles = 45.0 * ((first + view) % 4)
+    elif config.augment == "turns" and (config.field == "disc" or config.distort):
         angles = random.uniform(0, 360, (count, 1)) + view * 360 / views
     elif config.augment == "turns":
         kinds = np.array(_KINDS)[view % len(_KINDS)]
@@ -44,23 +47,30 @@ def draw_views(
         black = kinds == "black"
     warps = geometry.rotation(angles)
     if config.mirror:
-        period = 4 if config.augment == "quarters" else 1
+        period = 4 if config.augment in ("quarters", "four") else 1
         flipped = (view // period + random.integers(2, size=(count, 1))) % 2 == 1
         warps = np.where(flipped[..., None, None], geometry.MIRROR @ warps, warps)
     return warps, black
 
 
-def apply_views(model: Classifier, images: Any, warps: Any, black: Any, exact: bool = False) -> Any:
+def draw_bends(config: Config, count: int, step: int) -> np.ndarray:
+    """Shifts in pixels at a coarse grid of points, which together move, scale, shear and bend."""
+    random = np.random.default_rng([config.seed, 3, step])
+    shifts = random.standard_normal((count, _BEND_GRID, _BEND_GRID, 2), "float32")
+    return shifts * np.float32(config.distort * config.image_size)
+
+
+def apply_views(
+    model: Classifier, images: Any, warps: Any, black: Any, bends: Any = None, exact: bool = False
+) -> Any:
     """The trunk's input for raw images. `exact`, for warps that are symmetries, is faster."""
     images = model.pose.mask(model.scale(images))
+    if bends is not None:
+        shifts = ops.image.resize(bends, images.shape[1:3], "bicubic", data_format="channels_last")
+        return model.pose.mask(geometry.warp(images, warps, shifts))
     if exact:
         return geometry.permute(images, warps)
-    # Keras's operation is several times as fast as `geometry.warp`, but cannot be exported.
-    shift = (images.shape[1] - 1) / 2 * (1 - ops.sum(warps, -1, keepdims=True))
-    affine = ops.pad(ops.reshape(ops.concatenate([warps, shift], -1), (-1, 6)), ((0, 0), (0, 2)))
-    turned = ops.image.affine_transform(
-        images, affine, "bilinear", "reflect", data_format="channels_last"
-    )
+    turned = geometry.warp_frames(images, warps)
     if model.pose.field == "disc":
         return model.pose.mask(turned)
     outside = 1 - geometry.inside_frame(images.shape[1], warps)

@@ -11,7 +11,7 @@ from PIL import Image
 from tensorboard.plugins.hparams import summary_v2 as hparams
 
 from .. import storage
-from ..config import Config
+from ..config import RunOptions
 from ..evaluation.plots import confusion_picture
 from .checkpoint import State
 
@@ -30,28 +30,28 @@ class Board:
             self._writers[name] = tf.summary.create_file_writer(str(self.logs / name))
         return self._writers[name].as_default(step)
 
-    def start(self, config: Config) -> None:
+    def start(self, config: RunOptions) -> None:
         """Starts afresh. A resumed run replays its history, so that no epoch shows twice."""
         storage.remove(self.logs)
         settings = dataclasses.asdict(config).items()
         with self._at("."):
             hparams.hparams({k: v if isinstance(v, int | float) else str(v) for k, v in settings})
 
-    def epochs(
-        self, state: State, labels: np.ndarray, guesses: np.ndarray | None, classes: list[str]
-    ) -> None:
+    def epochs(self, state: State) -> None:
         for epoch, row in enumerate(state.history[self._epochs :], self._epochs + 1):
             for name, value in row.items():
                 with self._at("validation" if name.startswith("val_") else "train", epoch):
                     tf.summary.scalar(name.removeprefix("val_"), value)
         self._epochs = len(state.history)
-        if guesses is not None and time.monotonic() - self._last_matrix > _SECONDS_BETWEEN_MATRICES:
-            self.pictures(
-                "validation", "confusion_matrix", [confusion_picture(labels, guesses, classes)]
-            )
-            self._last_matrix = time.monotonic()
         for writer in self._writers.values():
             writer.flush()
+
+    def confusion(self, labels: np.ndarray, guesses: np.ndarray, classes: list[str]) -> None:
+        """Of the validation images, unless one was drawn a moment ago."""
+        if time.monotonic() - self._last_matrix > _SECONDS_BETWEEN_MATRICES:
+            picture = confusion_picture(labels, guesses, classes)
+            self.pictures("validation", "confusion_matrix", [picture])
+            self._last_matrix = time.monotonic()
 
     def pictures(self, split: str, name: str, pictures: list[Image.Image]) -> None:
         stack = np.stack([np.asarray(picture.resize(pictures[0].size)) for picture in pictures])

@@ -2,8 +2,9 @@
 
 import dataclasses
 import itertools
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,26 +12,53 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from .. import storage
-from ..config import Config, flag
+from ..config import RunOptions, flag
+from ..console import say
 from ..errors import UserError
-from ..run_folder import RunFolder
-from .recipes import resolve
+from ..run_folder import RunFolder, Settings
 from .strategy import worker_index
 
 _RUNS = Path("runs")
 _LOCK = ".lock"
 
 
-def choose(given: dict[str, Any], out: Path | None, resume: bool) -> tuple[RunFolder, Config]:
+def carry_out(
+    given: dict[str, Any],
+    out: str | os.PathLike[str] | None,
+    resume: bool,
+    kind: type[Settings],
+    resolve: Callable[[dict[str, Any]], Settings],
+    work: Callable[[Settings, RunFolder], None],
+) -> RunFolder:
+    """Does a run's `work` in its folder, unless the run is finished."""
+    run, config = choose(given, None if out is None else Path(out), resume, kind, resolve)
+    if resume and run.finished:
+        say(f"The run in {run.path} is already finished.")
+        storage.remove(run.checkpoint)
+        return run
+    with claimed(run, config, resume):
+        work(config, run)
+    return run
+
+
+def choose(
+    given: dict[str, Any],
+    out: Path | None,
+    resume: bool,
+    kind: type[Settings],
+    resolve: Callable[[dict[str, Any]], Settings],
+) -> tuple[RunFolder, Settings]:
     if out is None and worker_index() is not None:
         raise UserError("Training on several machines needs --out, on a disk that they all share.")
     if out is None and resume:
         started = sorted(_RUNS.glob("*/config.json"), key=lambda file: file.stat().st_mtime_ns)
-        if not (unfinished := [f.parent for f in started if not RunFolder(f.parent).finished]):
+        runs = [RunFolder(file.parent) for file in started]
+        unfinished = [r.path for r in runs if not r.finished and r.record()["task"] == kind.TASK]
+        if not unfinished:
             raise UserError(f"There is no unfinished run in {_RUNS}; name one with --out.")
         out = unfinished[-1]
     if out is not None and resume and RunFolder(out).config_file.is_file():
-        stored = RunFolder(out).config()
+        stored = RunFolder(out).settings(kind)
         for name, value in given.items():
             if getattr(stored, name) != value and name != "cache_gb":
                 raise UserError(
@@ -43,11 +71,15 @@ def choose(given: dict[str, Any], out: Path | None, resume: bool) -> tuple[RunFo
             f"There is no run to resume in {out}; repeat the whole command to start it."
         )
     config = resolve(given)
-    return RunFolder(out or _new_folder(config)), config
+    return RunFolder(out or new_folder(config.dataset)), config
 
 
-def _new_folder(config: Config) -> Path:
-    stem = re.sub(r"[^\w-]+", "-", Path(config.dataset).stem)
+def folder_name(dataset: str) -> str:
+    return re.sub(r"[^\w-]+", "-", Path(dataset).stem)
+
+
+def new_folder(dataset: str) -> Path:
+    stem = folder_name(dataset)
     _RUNS.mkdir(exist_ok=True)
     for number in itertools.count(1):
         path = _RUNS / (stem if number == 1 else f"{stem}-{number}")
@@ -64,7 +96,7 @@ def has_progress(run: RunFolder) -> bool:
 
 
 @contextmanager
-def claimed(run: RunFolder, config: Config, resume: bool) -> Iterator[None]:
+def claimed(run: RunFolder, config: RunOptions, resume: bool) -> Iterator[None]:
     """Holds the folder for the chief. A mistake that comes before any progress leaves no trace."""
     if run.finished:
         raise UserError(

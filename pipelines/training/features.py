@@ -1,11 +1,6 @@
-"""What `fit` is fed when the trunk is frozen: its output for a few views, computed once.
-
-Feature maps go to disk a small chunk at a time, so memory does not grow with the number of images
-and a resumed run keeps the chunks that were finished. Past the disk bound they are recomputed.
-"""
+"""What `fit` is fed when the trunk is frozen: its output for a few views, computed once."""
 
 import functools
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,35 +8,38 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import storage
 from ..config import Config
-from ..console import human_bytes, say
 from ..data.dataset import Dataset
 from ..inference.engine import KerasEngine, as_arrays, batch_size
 from ..inference.outputs import Outputs, join
 from ..runtime import frozen, in_batches
 from .augment import apply_views, draw_views, view_count
-from .inputs import FINAL_RIDGE, VALIDATION_OUTPUTS, ImageInputs
+from .classification import FINAL_RIDGE, VALIDATION_OUTPUTS, Classification
+from .feature_store import FeatureStore
 from .moments import Moments, Whitening
 from .precision import computing_in, training_precision
 
 _SPOTTER_EXAMPLES = 10_000  # An epoch. Unlike the head, the spotter starts from nothing.
 
 
-class FeatureInputs(ImageInputs):
-    RIDGE, KERNEL_SIZE = FINAL_RIDGE, 1.0
-
+class FeatureInputs(Classification):
     def __init__(
         self, config: Config, engine: KerasEngine, train: Dataset, validation: Dataset, folder: Path
     ) -> None:
         super().__init__(config, engine, train, validation)
         model = self.model
-        self.folder, self.views = folder, view_count(config)
+        self.views = view_count(config)
         self.chunk, self.validation_chunk = batch_size(model, 1), batch_size(model)
         self.map_shape = model.trunk.output_shape[1:]
         self.map_bytes = 2 * int(np.prod(self.map_shape))
         self.warps, self.black = draw_views(config, len(self.labels), self.views)
-        self._plan_disk()
+        if self.poses is not None:
+            self.warps = self.poses[:, None] @ self.warps
+        sizes = {
+            "validation": (len(validation.samples), model.views * self.map_bytes),
+            "train": (len(self.labels), self.views * (self.map_bytes + 4 * self.map_shape[-1])),
+        }
+        self.store = FeatureStore(folder, config.cache_gb, sizes)
 
         def graph(
             function: Callable[..., Any], *shapes: tuple[Any, ...], kind: Any = tf.float32
@@ -74,39 +72,6 @@ class FeatureInputs(ImageInputs):
             kind=tf.float16,
         )
 
-    def _plan_disk(self) -> None:
-        """Decides how many images' maps are kept, validation first, and says so."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        # Half of the free space is left for checkpoints, the model and everything else.
-        free = shutil.disk_usage(self.folder).free / 2 + storage.size_on_disk(self.folder)
-        room = min(self.config.cache_gb * 1e9, free)
-        self.kept, used, needed = {}, 0, 0
-        for name, count, each in (
-            ("validation", len(self.validation.samples), self.model.views * self.map_bytes),
-            ("train", len(self.labels), self.views * (self.map_bytes + 4 * self.map_shape[-1])),
-        ):
-            self.kept[name] = min(count, int((room - used) // each))
-            used, needed = used + self.kept[name] * each, needed + count * each
-        rest = f"; the other {human_bytes(needed - used)} are recomputed" if needed > used else ""
-        say(f"Features: {human_bytes(used)} on disk until the run ends{rest}.")
-
-    def _file(self, split: str, first: int) -> Path:
-        return self.folder / f"{split}-{first:08d}.bin"
-
-    def _store(self, split: str, rows: np.ndarray, arrays: list[np.ndarray]) -> None:
-        if rows[-1] < self.kept[split]:
-            target = storage.atomic(self._file(split, rows[0]), durable=False)
-            with target as partial, partial.open("wb") as file:
-                file.writelines(array.data for array in arrays)
-
-    def _read(self, split: str, first: int, offset: int, into: np.ndarray) -> bool:
-        try:
-            with self._file(split, first).open("rb", buffering=0) as file:
-                file.seek(offset)
-                return bool(file.readinto(into.data) == into.nbytes)
-        except FileNotFoundError:
-            return False
-
     def _compute(self, images: Any, rows: np.ndarray, views: Any) -> list[np.ndarray]:
         warps, black = self.warps[rows, views], self.black[rows, views].astype("float32")
         turned = self._turn[bool(np.isin(warps, (-1, 0, 1)).all())](images, warps, black)
@@ -115,13 +80,13 @@ class FeatureInputs(ImageInputs):
     def _train_chunk(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A chunk's embeddings and their labels. Its file holds each view's maps, then those."""
         embeddings = np.empty((self.views * len(rows), self.map_shape[-1]), "float32")
-        if not self._read("train", rows[0], len(embeddings) * self.map_bytes, embeddings):
+        if not self.store.read("train", rows[0], len(embeddings) * self.map_bytes, embeddings):
             images = tf.constant(self.train.images(rows))
             maps, parts = zip(
                 *(self._compute(images, rows, v) for v in range(self.views)), strict=True
             )
             embeddings = np.concatenate(parts)
-            self._store("train", rows, [*maps, embeddings])
+            self.store.write("train", rows, [*maps, embeddings])
         return embeddings, np.tile(self.labels[rows], self.views)
 
     @functools.cached_property
@@ -131,16 +96,18 @@ class FeatureInputs(ImageInputs):
             self._train_chunk, len(self.labels), self.chunk, "Computing features"
         ):
             moments.add(*batch)
-        return moments.solve(self.RIDGE)
+        return moments.solve(FINAL_RIDGE)
 
-    def whitening(self, ridge: float = FINAL_RIDGE) -> Whitening:
+    def whitening(self) -> Whitening:
         """A frozen trunk has one scatter, and gathering it fills the cache."""
         return self._whitening
 
-    def start_head(self, class_weights: np.ndarray) -> np.ndarray:
+    def start_head(self) -> None:
         """Also brings in the spotter, if a class is rare or the linear start leaves mistakes."""
-        logits = super().start_head(class_weights)
-        labels = self.validation.labels(self.model.class_names)
+        logits, labels = (
+            self._start_linear(self._whitening, kernel_size=1.0),
+            self.validation_labels,
+        )
         right, counts = logits.argmax(1) == labels, np.bincount(self.labels)
         recall = np.mean([right[labels == label].mean() for label in np.unique(labels)])
         self.trains_spotter = bool(recall < 0.95 or counts.max() >= 4 * counts.min())
@@ -152,7 +119,6 @@ class FeatureInputs(ImageInputs):
             deviation = cells.std(0, "float32")
             gain = 1 / (deviation + 0.01 * deviation.mean() + 1e-6)
             self.model.spotter.standardise.set_weights([self._whitening.mean, gain])
-        return logits
 
     def training_trunk(self) -> None:
         return None
@@ -164,7 +130,7 @@ class FeatureInputs(ImageInputs):
         for position, (row, view) in enumerate(zip(rows, views, strict=True)):
             first = row - row % self.chunk
             slot = view * min(self.chunk, len(self.labels) - first) + row - first
-            if not self._read("train", first, slot * self.map_bytes, maps[position]):
+            if not self.store.read("train", first, slot * self.map_bytes, maps[position]):
                 missing.append(position)
         for start in range(0, len(missing), self.chunk):
             some = missing[start : start + self.chunk]
@@ -177,9 +143,9 @@ class FeatureInputs(ImageInputs):
     def validate(self) -> Outputs:
         def judge(rows: np.ndarray) -> Outputs:
             maps = np.empty((len(rows) * self.model.views, *self.map_shape), "float16")
-            if not self._read("validation", rows[0], 0, maps):
+            if not self.store.read("validation", rows[0], 0, maps):
                 maps = self._encode_exactly(self._pose(self.validation.images(rows)))[0].numpy()
-                self._store("validation", rows, [maps])
+                self.store.write("validation", rows, [maps])
             return as_arrays(self._judge(maps))
 
         count = len(self.validation.samples)

@@ -8,20 +8,35 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from ..config import Config, backbone_catalogue
+from ..config import Config, RunOptions, backbone_catalogue
 
 
-def training_precision(config: Config) -> str:
+def training_precision(config: RunOptions) -> str:
     """For "auto": bfloat16 where the processor has instructions for it, and it is faster."""
     if config.precision != "auto":
         return config.precision
-    if config.recipe != "fast" and not backbone_catalogue()[config.backbone].get("bfloat16"):
+    if (
+        isinstance(config, Config)
+        and config.recipe != "fast"
+        and not backbone_catalogue()[config.backbone].get("bfloat16")
+    ):
         return "float32"
     processor = Path("/proc/cpuinfo")
     native = processor.is_file() and "avx512_bf16" in processor.read_text("utf-8")
     # Without oneDNN, TensorFlow emulates bfloat16 at a tenth of the speed.
     usable = native and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
     return "mixed_bfloat16" if usable and not tf.config.list_physical_devices("GPU") else "float32"
+
+
+@contextmanager
+def building_in(policy: str) -> Iterator[None]:
+    """Layers that are made within take this policy."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(policy)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
 
 
 @contextmanager

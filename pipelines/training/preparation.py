@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections import Counter
+from typing import Any
 
 import numpy as np
 
 from .. import storage
-from ..config import Config
+from ..config import Config, RunOptions
 from ..console import say
 from ..data import cache
 from ..data.dataset import Dataset, duplicate_notes, open_dataset, reading_for, size_note
@@ -43,12 +44,15 @@ def prepare(config: Config, run: RunFolder) -> Prepared:
     reading = reading_for(config, config.image_size, config.field)
     dataset = open_dataset(manifest, reading, adopt_kind=True, meanwhile=start_tensorflow)
     dataset.require_usable(config.skip_unreadable)
-    splits = assign_splits(
-        dataset.samples, dataset.copies, config.test_fraction, config.val_fraction, config.seed
-    )
-    dataset.samples = [
-        s._replace(split=split) for s, split in zip(dataset.samples, splits, strict=True)
-    ]
+    if config.ignore_groups:
+        dataset.samples = [sample._replace(group="") for sample in dataset.samples]
+        dataset.notes.append("Ungrouped: one group's images may lie in several splits.")
+    fold = (config.fold, config.folds) if config.fold and config.folds else None
+    if fold and any(sample.split for sample in dataset.samples):
+        dataset.notes.append(
+            "The folds are drawn from all images; the set's own split is not used."
+        )
+    split(dataset, config, fold=fold)
     classes = sorted({sample.label for sample in dataset.samples})
     if positive is not None and positive not in classes:
         raise UserError(f"No usable image is left of the positive class {positive!r}.")
@@ -59,11 +63,31 @@ def prepare(config: Config, run: RunFolder) -> Prepared:
         )
     if config.sensitivity is not None:
         dataset.notes += _sensitivity_note(dataset, positive, config.sensitivity)
-    key = cache.digest(dataset.records.key, dataset.rows.tolist(), [s[1:] for s in dataset.samples])
-
-    duplicates, counts = dataset.duplicate_sets(), Counter(splits)
+    if config.pose == "upright" and dataset.records.reading.channels != 3:
+        raise UserError("--pose upright needs photos, with one band or three.")
     start_tensorflow()  # Before scikit-learn, which it loads anyway.
-    dataset.notes += duplicate_notes(duplicates) + size_note(dataset)
+    dataset.notes += size_note(dataset)
+    facts = {"classes": classes, "positive": positive}
+    key = record(run, config, dataset, f"{len(classes)} classes", facts)
+    return Prepared(dataset, classes, positive, key)
+
+
+def split(dataset: Dataset, config: RunOptions, **how: Any) -> None:
+    """Gives every sample its split. `how` goes to `assign_splits`."""
+    fractions = (config.test_fraction, config.val_fraction)
+    splits = assign_splits(dataset.samples, dataset.copies, *fractions, config.seed, **how)
+    dataset.samples = [
+        s._replace(split=name) for s, name in zip(dataset.samples, splits, strict=True)
+    ]
+
+
+def record(
+    run: RunFolder, config: RunOptions, dataset: Dataset, about: str, facts: dict[str, Any]
+) -> str:
+    """Announces a split data set and writes it to the run. Returns a key that changes with it."""
+    key = cache.digest(dataset.records.key, dataset.rows.tolist(), [s[1:] for s in dataset.samples])
+    duplicates, counts = dataset.duplicate_sets(), Counter(s.split for s in dataset.samples)
+    dataset.notes += duplicate_notes(duplicates)
     if counts[DUPLICATE]:
         dataset.notes.append(
             f"{counts[DUPLICATE]:,} images are left out, as copies of held-out ones."
@@ -72,8 +96,8 @@ def prepare(config: Config, run: RunFolder) -> Prepared:
         dataset.notes.append(
             f"{len(dataset.problems):,} files or rows were skipped; see skipped.csv."
         )
-    sizes = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS)
-    say(f"Data: {dataset.name}, {len(classes)} classes; {sizes}.")
+    sizes = ", ".join(f"{counts[name]:,} {name}" for name in SPLITS)
+    say(f"Data: {dataset.name}, {about}; {sizes}.")
     for note in dataset.notes:
         say(f"Note: {note}")
 
@@ -83,10 +107,11 @@ def prepare(config: Config, run: RunFolder) -> Prepared:
                 f"The images or labels have changed since the run in {run.path} began; restore "
                 "them, or start a new run."
             )
-        _record(run, dataset, duplicates)
-        facts = {"name": dataset.name, "classes": classes, "positive": positive, "key": key}
-        run.write_config(config, {**facts, "notes": dataset.notes})
-    return Prepared(dataset, classes, positive, key)
+        _write_lists(run, dataset, duplicates)
+        run.write_config(
+            config, {"name": dataset.name, **facts, "key": key, "notes": dataset.notes}
+        )
+    return key
 
 
 def _sensitivity_note(dataset: Dataset, positive: str | None, wanted: float) -> list[str]:
@@ -101,7 +126,7 @@ def _sensitivity_note(dataset: Dataset, positive: str | None, wanted: float) -> 
     ]
 
 
-def _record(run: RunFolder, dataset: Dataset, duplicates: list[list[Sample]]) -> None:
+def _write_lists(run: RunFolder, dataset: Dataset, duplicates: list[list[Sample]]) -> None:
     grouped = any(sample.group for sample in dataset.samples)
     rows = [("path", "label", "split", "group")]
     rows += [(s.path, s.label, s.split, s.group) for s in dataset.samples]

@@ -28,11 +28,12 @@ from .assembly import build_classifier
 from .board import Board
 from .calibration import calibrate, fit_familiarity
 from .checkpoint import State
+from .classification import Classification
 from .features import FeatureInputs
 from .fit import fit
 from .inputs import ImageInputs
 from .orientation import check_orientation
-from .preparation import Prepared, class_weights
+from .preparation import Prepared
 from .strategy import make_strategy, require_agreement, worker_index
 
 
@@ -45,26 +46,27 @@ def train_prepared(config: Config, prepared: Prepared, run: RunFolder) -> None:
     train, validation = (prepared.dataset.split(name) for name in ("train", "validation"))
     model = build_classifier(config, train, classes, prepared.positive)
     engine, labels = KerasEngine(model), validation.labels(classes)
-    weights = class_weights(config, train.labels(classes))
     _announce(config, model, train, strategy.num_replicas_in_sync)
 
-    inputs: ImageInputs
+    inputs: Classification
     if config.recipe == "fast":
         inputs = FeatureInputs(config, engine, train, validation, run.checkpoint / "features")
     else:
         inputs = ImageInputs(config, engine, train, validation)
-    if config.recipe != "paper" and config.weights != "none":
-        inputs.start_head(weights)
+    if config.recipe != "paper" and config.weights != "none" and not config.init_deviation:
+        inputs.start_head()
 
     with closing(Board(run.logs)) as board:
 
-        def show_epochs(state: State, guesses: np.ndarray | None) -> None:
+        def show_epochs(state: State) -> None:
             if is_chief:
-                board.epochs(state, labels, guesses, classes)
+                board.epochs(state)
+                if inputs.guesses is not None:
+                    board.confusion(labels, inputs.guesses, classes)
 
         if is_chief:
             board.start(config)
-        state = fit(inputs, strategy, weights, run.checkpoint, show_epochs)
+        state = fit(inputs, strategy, run.checkpoint, show_epochs)
         if not is_chief:
             return
         outputs = inputs.validate()
@@ -74,7 +76,7 @@ def train_prepared(config: Config, prepared: Prepared, run: RunFolder) -> None:
             except UserError:
                 storage.remove(run.checkpoint)  # Of no use to the run that has to follow.
                 raise
-        calibrate(model, outputs, labels, weights, config.sensitivity)
+        calibrate(model, outputs, labels, inputs.class_weights, config.sensitivity)
         fit_familiarity(model, inputs.whitening(), outputs["embedding"])
         with storage.atomic(run.model_file) as partial:
             model.save(partial)
@@ -88,7 +90,12 @@ def train_prepared(config: Config, prepared: Prepared, run: RunFolder) -> None:
             "threshold": model.decision.threshold,
             "history": state.history,
         }
-        results = _test_and_export(engine, prepared.dataset, results, run, board)
+        if config.lean:
+            scored = score(Predictor(engine), prepared.dataset.split("test"))
+            scored.write_predictions(run.path / "predictions.csv")
+            results = {"test": scored.metrics, **results}
+        else:
+            results = _test_and_export(engine, prepared.dataset, results, run, board)
     storage.write_json(run.metrics_file, results)
     storage.remove(run.checkpoint)
 

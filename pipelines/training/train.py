@@ -1,14 +1,12 @@
 """`recnn train`: from a source of images to a finished run folder."""
 
 import os
-from pathlib import Path
 from typing import Any
 
-from .. import storage
-from ..config import check_settings
-from ..console import say
+from ..config import Config, check_settings
 from ..run_folder import RunFolder
-from .claim import choose, claimed
+from .claim import carry_out
+from .recipes import resolve
 
 
 def train(
@@ -27,16 +25,13 @@ def train(
         **settings: any field of `Config`, such as `backbone="resnet50"` or `views=4`.
     """
     given = check_settings({"dataset": dataset, **settings})
-    run, config = choose(given, None if out is None else Path(out), resume)
-    if resume and run.finished:
-        say(f"The run in {run.path} is already finished.")
-        storage.remove(run.checkpoint)
-        return run
-    with claimed(run, config, resume):
-        from .preparation import prepare
+    return carry_out(given, out, resume, Config, resolve, _train)
 
-        prepared = prepare(config, run)
-        from .session import train_prepared  # It needs TensorFlow, which has started by now.
 
-        train_prepared(config, prepared, run)
-    return run
+def _train(config: Config, run: RunFolder) -> None:
+    from .preparation import prepare
+
+    prepared = prepare(config, run)
+    from .session import train_prepared  # It needs TensorFlow, which has started by now.
+
+    train_prepared(config, prepared, run)

@@ -1,7 +1,7 @@
 """The model that `fit` sees: the trainable part, with its losses and optimiser."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -11,39 +11,29 @@ from keras_recnn import ClasswiseCrossentropy
 from keras_recnn.layers import Spotter
 from keras_recnn.models import Head
 
-from ..config import Config
+from ..config import Config, RunOptions
 
 
 class Trainer(keras.Model):
-    """Runs `prepare` on a batch, then the trunk unless its output was cached, then the head."""
+    """What any trainer needs under a strategy. A subclass's `call` gives logits for each term."""
 
-    def __init__(
-        self,
-        config: Config,
-        prepare: Callable[[dict[str, Any]], Any],
-        trunk: keras.Model | None,
-        head: Head,
-        spotter: Spotter | None,
-    ) -> None:
+    def __init__(self, config: RunOptions, terms: Sequence[str], label: Any, logits: Any) -> None:
+        """`label` and `logits` are one example's, and tell their shapes."""
         super().__init__(name="trainer", autocast=False)
-        self.prepare, self.trunk, self.head, self.spotter = prepare, trunk, head, spotter
-        self.terms = ("classification", "rotation", "spotter")[: 2 if spotter is None else 3]
-        self.dropout, self.l2 = config.dropout, config.l2
+        self.terms, self.l2 = tuple(terms), config.l2
+        self._example = lambda: (tf.constant([label]), tf.constant([logits]))
         self.built = True
 
-    def call(self, batch: dict[str, Any], training: bool = False) -> dict[str, Any]:
-        features = self.prepare(batch)
-        if self.trunk is not None:
-            features = self.trunk(features, training=training)
-        if training and self.dropout:
-            features = _dropout(features, batch["seeds"], self.dropout)
-        logits = self.head(features)
-        outputs = {"classification": logits[:, 0], "rotation": logits[:, 1]}
-        if self.spotter is not None:
-            # A loss of its own: beside a head that already fits the training images it would get
-            # no gradient.
-            outputs["spotter"] = tf.reduce_sum(self.spotter(features), (1, 2))
-        return outputs
+    def compile_for(self, config: RunOptions, steps_per_epoch: int, **losses: Any) -> None:
+        rate, decay = schedule(config, steps_per_epoch), config.weight_decay or None
+        if config.optimizer == "adam":
+            optimizer = keras.optimizers.Adam(rate, epsilon=1e-8, weight_decay=decay)
+        else:
+            momentum = 0.9 * (config.optimizer == "sgdm")
+            optimizer = keras.optimizers.SGD(rate, momentum, weight_decay=decay)
+        optimizer.exclude_from_weight_decay([w for w in self.trainable_weights if len(w.shape) < 2])
+        self.compile(optimizer, jit_compile=False, **losses)
+        self.optimizer.build(self.trainable_weights)
 
     def compute_loss(self, *args: Any, **kwargs: Any) -> Any:
         loss = super().compute_loss(*args, **kwargs)
@@ -61,10 +51,60 @@ class Trainer(keras.Model):
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         """Keras's own averages a batch over the workers, which fails (keras#20585)."""
         with self.distribute_strategy.scope():
-            labels = dict.fromkeys(self.terms, tf.zeros([1], tf.int32))
-            logits = dict.fromkeys(labels, tf.zeros([1, self.head.num_classes]))
+            labels, logits = (dict.fromkeys(self.terms, each) for each in self._example())
             self._compile_loss.build(labels, logits)
-            self._compile_metrics.build(labels, logits)
+            if self._compile_metrics is not None:
+                self._compile_metrics.build(labels, logits)
+
+
+class ClassifierTrainer(Trainer):
+    """Runs `prepare` on a batch, then the trunk unless its output was cached, then the head."""
+
+    def __init__(
+        self,
+        config: Config,
+        steps_per_epoch: int,
+        prepare: Callable[[dict[str, Any]], Any],
+        trunk: keras.Model | None,
+        head: Head,
+        spotter: Spotter | None,
+    ) -> None:
+        terms = ("classification", "rotation", "spotter")[: 2 if spotter is None else 3]
+        super().__init__(config, terms, 0, [0.0] * head.num_classes)
+        self.prepare, self.trunk, self.head, self.spotter = prepare, trunk, head, spotter
+        self.dropout = config.dropout
+
+        def loss(smoothing: float) -> Any:
+            if config.loss == "classwise":
+                return ClasswiseCrossentropy(smoothing)
+            return lambda labels, logits: keras.losses.categorical_crossentropy(
+                tf.one_hot(tf.cast(tf.reshape(labels, [-1]), tf.int32), head.num_classes),
+                logits,
+                True,
+                smoothing,
+            )
+
+        self.compile_for(
+            config,
+            steps_per_epoch,
+            loss={term: loss(config.label_smoothing * (term != "rotation")) for term in terms},
+            loss_weights={term: config.alpha if term == "rotation" else 1.0 for term in terms},
+            metrics={"classification": [keras.metrics.SparseCategoricalAccuracy("accuracy")]},
+        )
+
+    def call(self, batch: dict[str, Any], training: bool = False) -> dict[str, Any]:
+        features = self.prepare(batch)
+        if self.trunk is not None:
+            features = self.trunk(features, training=training)
+        if training and self.dropout:
+            features = _dropout(features, batch["seeds"], self.dropout)
+        logits = self.head(features)
+        outputs = {"classification": logits[:, 0], "rotation": logits[:, 1]}
+        if self.spotter is not None:
+            # A loss of its own: beside a head that already fits the training images it would get
+            # no gradient.
+            outputs["spotter"] = tf.reduce_sum(self.spotter(features), (1, 2))
+        return outputs
 
 
 def _dropout(features: Any, seeds: Any, rate: float) -> Any:
@@ -77,7 +117,7 @@ def _dropout(features: Any, seeds: Any, rate: float) -> Any:
     return features * tf.cast(noise >= rate, features.dtype) / (1 - rate)
 
 
-def schedule(config: Config, steps_per_epoch: int) -> Any:
+def schedule(config: RunOptions, steps_per_epoch: int) -> Any:
     if config.schedule == "step":
         return keras.optimizers.schedules.ExponentialDecay(
             config.learning_rate, 20 * steps_per_epoch, 0.1, staircase=True
@@ -92,21 +132,3 @@ def schedule(config: Config, steps_per_epoch: int) -> Any:
         config.learning_rate,
         warmup,
     )
-
-
-def compile_trainer(trainer: Trainer, config: Config, steps_per_epoch: int) -> None:
-    optimizer = keras.optimizers.Adam(
-        schedule(config, steps_per_epoch), epsilon=1e-8, weight_decay=config.weight_decay or None
-    )
-    optimizer.exclude_from_weight_decay([w for w in trainer.trainable_weights if len(w.shape) < 2])
-    trainer.compile(
-        optimizer,
-        loss={
-            term: ClasswiseCrossentropy(0.0 if term == "rotation" else config.label_smoothing)
-            for term in trainer.terms
-        },
-        loss_weights={term: config.alpha if term == "rotation" else 1.0 for term in trainer.terms},
-        metrics={"classification": [keras.metrics.SparseCategoricalAccuracy("accuracy")]},
-        jit_compile=False,
-    )
-    trainer.optimizer.build(trainer.trainable_weights)

@@ -1,0 +1,1 @@
+"""Photos that have an "up": learning it, searching for it, and straightening files."""
