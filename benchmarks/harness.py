@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 import venv
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,8 +35,19 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     add("--data", type=Path, default=Path("data"), help="holds ucmerced/, acrima/ and the others")
     add("--work", type=Path, default=HERE / ".work", help="a scratch folder")
     add("--peers", type=Path, default=HERE / ".peers", help="timm's environment, made if absent")
-    add("--publish", action="store_true", help="put the results into docs/benchmarks.md")
+    add("--publish", action="store_true", help="put the results into the docs")
     return arguments
+
+
+def run_parts(description: str | None, *parts: Callable[[argparse.Namespace], None]) -> None:
+    """Runs the parts that the command line names, or all of them."""
+    by_name, arguments = {part.__name__: part for part in parts}, parser(description)
+    arguments.add_argument("parts", nargs="*", metavar="PART")
+    options = arguments.parse_args()
+    if unknown := set(options.parts) - by_name.keys():
+        arguments.error(f"there is no part {unknown.pop()}")
+    for name in options.parts or by_name:
+        by_name[name](options)
 
 
 def fresh(folder: Path) -> Path:
@@ -99,11 +110,13 @@ def table(rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
-def publish(options: argparse.Namespace, name: str, text: str) -> None:
+def publish(
+    options: argparse.Namespace, name: str, text: str, page_name: str = "benchmarks.md"
+) -> None:
     """Prints a result and, if asked, puts it between its two markers in the docs."""
     print(text, flush=True)
     if options.publish:
-        page = DOCS / "benchmarks.md"
+        page = DOCS / page_name
         block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
         content = block.sub(lambda found: f"{found[1]}{text}\n{found[2]}", page.read_text("utf-8"))
         page.write_text(content, "utf-8")

@@ -86,7 +86,11 @@ class RunFolder:
             raise UserError(f"{self.config_file} is damaged, or is not a run's.") from error
         if newer:
             raise UserError(f"The run in {self.path} was made by a newer keras-recnn; upgrade it.")
-        return _IMPLIED_IN_1 | record if record["format_version"] == 1 else record
+        if record["format_version"] > 1:
+            return record
+        if (record.get("backbone"), record.get("weights")) == ("vgg16", "imagenet"):
+            record["weights"] = "keras"  # Its default was Keras's own file.
+        return _IMPLIED_IN_1 | record
 
     def config(self) -> Config:
         return self.settings(Config)

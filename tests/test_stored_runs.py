@@ -24,6 +24,15 @@ def test_its_settings_mean_what_they_meant():
     assert STORED.config() == resolve({"epochs": 1, "image_size": 16, "data_dir": "data"})
 
 
+def test_vgg16_keeps_the_weights_that_were_its_default(tmp_path):
+    record = json.loads(STORED.config_file.read_text()) | {
+        "backbone": "vgg16",
+        "weights": "imagenet",
+    }
+    (tmp_path / "config.json").write_text(json.dumps(record))
+    assert RunFolder(tmp_path).config().weights == "keras"
+
+
 def test_an_unfinished_run_of_format_1_resumes(tmp_path):
     shutil.copy(STORED.config_file, tmp_path)
     run = train(out=tmp_path, resume=True)

@@ -74,7 +74,7 @@ def test_a_quarter_turn_adds_exactly_ninety_degrees(shipped):
         for k, other in enumerate(others, 1):
             assert abs(wrapped(other.angle - first.angle - 90 * k)) < 1e-2
             assert other.confidence == pytest.approx(first.confidence, abs=1e-4)
-    assert first.evaluations == 4 and first.confidence < 0.5
+    assert first.evaluations == 5 and first.confidence < 0.5
 
 
 def test_a_folder(loaded_once, tmp_path, capsys):

@@ -16,10 +16,10 @@ from ..layers import CanonicalPose, ContentVotes, EdgeDirections, EdgeVotes
 from ..layers.canonical_pose import disc_only
 from .composite import Composite
 
-BINS, IMAGE_SIZE, WITHIN_DEGREES = 180, 168, 10
+BINS, IMAGE_SIZE, WITHIN_DEGREES, PASSES = 180, 168, 10, 5
 # DINOv2's last blocks know better what a thing is, and worse which way it points.
 _BLOCKS = 9
-_SURE = 0.9  # Of one pass. Below it, three more vote.
+_SURE = 0.9  # Of one pass. Below it, four more vote.
 
 
 @register
@@ -64,7 +64,7 @@ class UprightEstimator(Composite):
             head.build(
                 [trunk.output_shape, self.directions.compute_output_shape(trunk.input_shape)]
             )
-        # For one pass and for four: the weights of content and edges. Then the slope and the offset
+        # For one pass and for five: the weights of content and edges. Then the slope and the offset
         # from the log odds of the distribution's peak to those of being right.
         self.mix = self.add_weight((2, 2), "ones", trainable=False, name="mix")
         self.scaling = self.add_weight(
@@ -78,9 +78,9 @@ class UprightEstimator(Composite):
         return [self.trunk(images), self.directions(images)]
 
     def votes(self, images: Tensor, always: bool = False) -> dict[str, Tensor]:
-        """Logits over the circle: of the `edges`, and of the content in `one` pass and in `four`.
+        """Logits over the circle: of the `edges`, and of the content in `one` pass and in `five`.
 
-        `voted` says for which photos the four count. Unless `always`, they are computed only if it
+        `voted` says for which photos the five count. Unless `always`, they are computed only if it
         is true of some.
         """
         posed, pose = self.pose.views(disc_only(images), 1)
@@ -89,15 +89,22 @@ class UprightEstimator(Composite):
         voted = self.is_unsure(one, edges)
 
         def vote() -> Tensor:
-            others = geometry.symmetries(True)[[5, 2, 7]]  # Two of the three are mirrored.
-            warps = ops.tile(others, (ops.shape(posed)[0], 1, 1))
-            views = self.head.content(
-                self.trunk(geometry.permute(geometry.repeat(posed, 3), warps))
+            # The backbone is surest of photos that stand square, so the views are lined up with the
+            # best guess, whose mistakes are nearly all quarter turns.
+            peak = _peak_bin(ops.softmax(self._mixed(0, one, edges)))
+            square = geometry.warp(
+                posed, ops.take(geometry.rotation(-geometry.circle(BINS)), peak, axis=0)
             )
-            return (one + ops.sum(ops.reshape(_carried_back(views, warps), (-1, 3, BINS)), 1)) / 4
+            sides = geometry.symmetries(True)[[0, 5, 2, 7]]  # Two of the four are mirrored.
+            warps = ops.tile(sides, (ops.shape(posed)[0], 1, 1))
+            views = disc_only(geometry.permute(geometry.repeat(square, 4), warps))
+            each = _carried_back(self.head.content(self.trunk(views)), warps)
+            total = ops.sum(ops.reshape(each, (-1, 4, BINS)), 1)
+            shifted = (ops.arange(BINS, dtype="int32") + BINS - peak[:, None]) % BINS
+            return (one + _at_bins(total, shifted)) / PASSES
 
-        four = vote() if always else ops.cond(ops.any(voted), vote, lambda: one)
-        logits = {"one": one, "four": four, "edges": edges}
+        five = vote() if always else ops.cond(ops.any(voted), vote, lambda: one)
+        logits = {"one": one, "five": five, "edges": edges}
         carried = {name: _carried_back(each, pose) for name, each in logits.items()}
         return carried | {"voted": voted}
 
@@ -108,10 +115,10 @@ class UprightEstimator(Composite):
         return self.mix[row, 0] * content + self.mix[row, 1] * edges
 
     def conclude(self, votes: dict[str, Tensor]) -> dict[str, Tensor]:
-        one, four = (
-            self._mixed(i, votes[n], votes["edges"]) for i, n in enumerate(("one", "four"))
+        one, five = (
+            self._mixed(i, votes[n], votes["edges"]) for i, n in enumerate(("one", "five"))
         )
-        distribution = ops.softmax(ops.where(votes["voted"][:, None], four, one))
+        distribution = ops.softmax(ops.where(votes["voted"][:, None], five, one))
         angle, mass = read_peak(distribution)
         mass = ops.clip(mass, 1e-4, 1 - 1e-4)
         confidence = ops.sigmoid(self.scaling[0] * ops.log(mass / (1 - mass)) + self.scaling[1])
@@ -129,22 +136,27 @@ class UprightEstimator(Composite):
 
     def save_head(self, file: Path) -> None:
         tensors = {name: weight.numpy() for name, weight in self.trained_variables().items()}
-        safetensors.save_file(tensors, file)
+        file.write_bytes(safetensors.save(tensors))
+
+
+_APART = (geometry.circle(BINS) - geometry.circle(BINS)[:, None] + 180) % 360 - 180
+_WINDOW = np.exp(-0.5 * (_APART / 3) ** 2) * (np.abs(_APART) <= WITHIN_DEGREES)
+
+
+def _peak_bin(distribution: Tensor) -> Tensor:
+    """The middle of the likeliest few degrees."""
+    smooth = ops.matmul(distribution, _WINDOW)
+    # Through integers, as Keras's argmax of floats cannot be exported.
+    return ops.argmax(ops.cast(smooth == ops.max(smooth, 1, keepdims=True), "int32"), 1)
 
 
 def read_peak(distribution: Tensor) -> tuple[Tensor, Tensor]:
     """The angle of each distribution's highest peak, and the probability within 10° of it."""
-    angles = geometry.circle(BINS)
-    apart = (angles[None] - angles[:, None] + 180) % 360 - 180
-    # The likeliest few degrees, not the likeliest bin, and then the mean within them.
-    window = np.exp(-0.5 * (apart / 3) ** 2) * (np.abs(apart) <= WITHIN_DEGREES)
-    smooth = ops.matmul(distribution, window)
-    highest = ops.cast(smooth == ops.max(smooth, 1, keepdims=True), "int32")
-    peak = ops.argmax(highest, 1)
-    near = ops.take(window, peak, axis=0) * distribution
-    offset = ops.sum(near * ops.take(apart, peak, axis=0), 1) / ops.sum(near, 1)
-    angle = ops.take(angles, peak) + offset
-    within = np.clip((WITHIN_DEGREES - np.abs(apart)) * BINS / 360 + 0.5, 0, 1)
+    peak = _peak_bin(distribution)
+    near = ops.take(_WINDOW, peak, axis=0) * distribution
+    offset = ops.sum(near * ops.take(_APART, peak, axis=0), 1) / ops.sum(near, 1)
+    angle = ops.take(geometry.circle(BINS), peak) + offset
+    within = np.clip((WITHIN_DEGREES - np.abs(_APART)) * BINS / 360 + 0.5, 0, 1)
     mass = ops.sum(ops.take(within, peak, axis=0) * distribution, 1)
     return ops.where(angle > 180, angle - 360, angle), mass
 
@@ -156,6 +168,10 @@ def _carried_back(logits: Tensor, warps: Tensor) -> Tensor:
     table = np.einsum("bi,sij,cj->sbc", up, symmetries, up).argmax(2)
     match = ops.sum(warps[:, None] * symmetries, (2, 3))
     index = ops.take(table.astype("int32"), ops.argmax(ops.cast(match > 1.5, "int32"), 1), axis=0)
+    return _at_bins(logits, index)
+
+
+def _at_bins(logits: Tensor, index: Tensor) -> Tensor:
     starts = ops.arange(ops.shape(logits)[0], dtype="int32")[:, None] * BINS
     return ops.take(ops.reshape(logits, (-1,)), index + starts)
 

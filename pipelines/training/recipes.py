@@ -37,13 +37,13 @@ RECIPES: dict[str, dict[str, Any]] = {
     "digits": {
         "backbone": "steerable_cnn",
         "image_size": 28,
-        "epochs": 40,
+        "epochs": 60,
         "batch_size": 64,
         "learning_rate": 1e-2,
         "weight_decay": 0.05,
         "label_smoothing": 0.1,
         "norm": "batch",
-        "distort": 0.04,
+        "distort": 0.035,
         "views": 3,
     },
 }

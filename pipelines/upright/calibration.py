@@ -41,9 +41,9 @@ def calibrate_estimator(task: EstimatorTask) -> None:
             graph(np.stack([turned_disc(*each, size) for each in pairs], dtype="float32"))
         )
 
-    votes = join(in_batches(vote, len(angles), 4, "Calibrating"), ("one", "four", "edges"))
+    votes = join(in_batches(vote, len(angles), 4, "Calibrating"), ("one", "five", "edges"))
     targets = task.targets(angles)
-    model.mix.assign([_mix(votes[name], votes["edges"], targets) for name in ("one", "four")])
+    model.mix.assign([_mix(votes[name], votes["edges"], targets) for name in ("one", "five")])
     _fit_scaling(model, votes, angles)
 
 

@@ -43,7 +43,9 @@ def write_saved_model(straightener: Straightener, base: Path) -> Path:
     reading = straightener.reading
 
     def answer(squares: Any) -> dict[str, Any]:
-        return {name: each for name, each in straightener.graph(squares).items() if name != "voted"}
+        return {
+            name: each for name, each in straightener.graph(squares).items() if name != "passes"
+        }
 
     def straighten(images: Any) -> dict[str, Any]:
         square = tf.TensorSpec(straightener.model.input_shape[1:])

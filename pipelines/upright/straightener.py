@@ -37,8 +37,12 @@ class Straightener:
         )
 
     def _with_passes(self, images: Any) -> dict[str, Any]:
+        from keras import ops
+
+        from keras_recnn.models.estimator import PASSES
+
         votes = self.model.votes(images)
-        return self.model.conclude(votes) | {"voted": votes["voted"]}
+        return self.model.conclude(votes) | {"passes": ops.where(votes["voted"], PASSES, 1)}
 
     def open(self, photo: ImageLike | Decoded) -> Decoded:
         """The photo as its EXIF asks. A large JPEG is decoded at a fraction of its size."""
@@ -72,7 +76,7 @@ class Straightener:
             found = {k: v.numpy()[0] for k, v in self.graph(square[None].astype("float32")).items()}
             angle, confidence = float(found["angle"]), float(found["confidence"])
             return from_distribution(
-                found["distribution"], angle, confidence, mode, 1 + 3 * int(found["voted"])
+                found["distribution"], angle, confidence, mode, int(found["passes"])
             )
         from .search import GRID, bayesian, exhaustive
 
