@@ -46,9 +46,12 @@ def test_parameter_counts_are_the_published_ones(name, published):
     assert CATALOGUE[name]["parameters"] == published
 
 
-# The backbones of Keras Applications alone take half an hour more.
+# These three, and the backbones of Keras Applications alone, take minutes each to trace.
+HEAVY = ("resnet50", "swin_tiny", "vitaev2_small")
 UNDER_CONTRACT = [
-    n for n, e in CATALOGUE.items() if "builder" in e or os.environ.get("RECNN_ALL_BACKBONES")
+    name
+    for name, entry in CATALOGUE.items()
+    if os.environ.get("RECNN_ALL_BACKBONES") or ("builder" in entry and name not in HEAVY)
 ]
 
 

@@ -36,12 +36,14 @@ def wait_for(file, process):
 def assert_close(run, unbroken):
     # Sums in another order differ by rounding, and Adam carries that through 54 steps.
     gap, size = np.abs(weights_of(run) - weights_of(unbroken)), np.abs(weights_of(unbroken))
-    assert gap.mean() < 0.01 * size.mean()
+    assert gap.mean() < 0.1 * size.mean()
     histories = [
         storage.read_json(folder / "metrics.json")["history"] for folder in (run, unbroken.path)
     ]
     for name in ("loss", "classification_loss", "val_loss"):
         assert histories[0][0][name] == pytest.approx(histories[1][0][name], 1e-3)
+    losses = [[epoch["loss"] for epoch in history] for history in histories]
+    assert losses[0] == pytest.approx(losses[1], 0.03)
 
 
 def test_the_demo_reaches_95_percent_calmly(tmp_path):

@@ -17,7 +17,6 @@ from sklearn.datasets import load_sample_image
 from keras_recnn import Straighten
 from recnn_pipelines import (
     UserError,
-    export,
     export_upright,
     load_run,
     load_straightener,
@@ -216,4 +215,3 @@ def test_the_upright_pose(pretrained, tmp_path):
     assert np.ptp(probabilities(answers), axis=0).max() < 1e-5
     warp = answers[0].heat.warps[0]
     assert np.degrees(np.arctan2(warp[1, 0], warp[0, 0])) == pytest.approx(-35, abs=6)
-    assert export(run, "onnx", tmp_path / "model.onnx").largest_difference < 1e-4

@@ -111,7 +111,7 @@ def test_run_folder(run, shapes):
     }
     assert "checkpoint" not in names and (run.saved_model / "1" / "saved_model.pb").is_file()
     record, rows = json.loads(run.config_file.read_text()), storage.read_csv(run.split_file)
-    assert record["format_version"] == 1 and record["versions"]["keras"] == keras.__version__
+    assert record["format_version"] == 2 and record["versions"]["keras"] == keras.__version__
     assert list(rows[0]) == ["path", "label", "split"] and len(rows) == 100
     test = run.metrics()["test"]
     assert test["images"] == sum(row["split"] == "test" for row in rows) and test["accuracy"] >= 0.9

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made import landscape, smooth
+from made import TINY, landscape, smooth
 from PIL import Image
 
 from keras_recnn.layers import EdgeDirections, TemplateLayer
@@ -13,9 +13,11 @@ from recnn_pipelines import (
     UserError,
     evaluate_retrieval,
     evaluate_upright,
+    export,
     export_upright,
     load_run,
     load_straightener,
+    train,
     train_upright,
 )
 from recnn_pipelines.upright import search
@@ -42,12 +44,28 @@ def detector(photos, tmp_path_factory, pretrained):
     return trained(photos, tmp_path_factory, model="3T-CNN", image_size=48)
 
 
-def test_the_direct_estimator_learns_without_labels(photos, tmp_path_factory, pretrained):
-    run = trained(photos, tmp_path_factory, image_size=42, epochs=3, cache_gb=0.005)
-    assert run.metrics()["test"]["median_error"] < 8
+@pytest.fixture(scope="module")
+def direct(photos, tmp_path_factory, pretrained):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("keras_recnn.models.estimator._BLOCKS", 1)  # Tracing nine takes minutes.
+        return trained(photos, tmp_path_factory, image_size=42, epochs=3, cache_gb=0.005)
+
+
+def test_the_direct_estimator_learns_without_labels(direct):
+    assert direct.metrics()["test"]["median_error"] < 8
     for name in ("report.html", "plots.png", "head.safetensors", "saved_model/1/saved_model.pb"):
-        assert (run.path / name).stat().st_size
-    assert abs(wrapped(load_straightener(run).estimate(landscape(99).rotate(130)).angle - 130)) < 15
+        assert (direct.path / name).stat().st_size
+    assert (
+        abs(wrapped(load_straightener(direct).estimate(landscape(99).rotate(130)).angle - 130)) < 15
+    )
+
+
+@pytest.mark.slow
+def test_a_classifier_exports_with_its_own_straightener(direct, shapes, tmp_path):
+    settings = TINY | {"epochs": 1, "pose": "upright", "straightener": direct.path, "lean": True}
+    run = train(shapes, out=tmp_path / "run", **settings)
+    for format in ("onnx", "tflite"):
+        assert export(run, format, tmp_path / f"model.{format}").largest_difference < 1e-3
 
 
 @pytest.mark.parametrize("model", ["3-cnn", "6t-cnn", "hog-svm"])

@@ -34,7 +34,9 @@ class EdgeVotes(keras.Layer):
 
     def call(self, x: Tensor) -> Tensor:
         for layer, steps in zip((self.first, self.second, self.last), self.steps, strict=True):
-            x = layer(ops.concatenate([ops.roll(x, -int(step), 1) for step in steps], -1))
+            _, bins, channels = x.shape
+            near = ops.take(x, (np.arange(bins)[:, None] + steps).ravel() % bins, axis=1)
+            x = layer(ops.reshape(near, (-1, bins, len(steps) * channels)))
             x = x if layer is self.last else ops.relu(x)
         return 2 * x[..., 0]
 

@@ -35,10 +35,13 @@ class PatchTokens(keras.Layer):
         return geometry.cells_in_disc(grid) if self.disc else np.arange(grid * grid)
 
     def call(self, images: Tensor) -> Tensor:
-        patches = ops.conv(images, self.kernel, self.patch, "valid", "channels_last")
-        tokens = ops.reshape(patches, (-1, self.grid**2, self.width))
+        # Not a convolution, which tf2onnx cannot convert inside a condition.
+        side, row = self.grid * self.patch, self.patch * self.kernel.shape[2]
+        strips = ops.reshape(images[:, :side, :side], (-1, self.patch, self.grid, row))
+        patches = ops.reshape(ops.swapaxes(strips, 1, 2), (-1, self.grid**2, self.patch * row))
         if self.disc:
-            tokens = ops.take(tokens, self.kept, axis=1)
+            patches = ops.take(patches, self.kept, axis=1)
+        tokens = ops.matmul(patches, ops.reshape(self.kernel, (-1, self.width)))
         return ops.pad(tokens, ((0, 0), (1, 0), (0, 0))) + self.offsets
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

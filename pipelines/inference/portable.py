@@ -25,10 +25,22 @@ def _function(engine: KerasEngine, views: int | None, batch: int | None) -> Any:
     )
 
 
+class _Erfc:
+    """TensorFlow's exact GELU uses this operation, which tf2onnx does not know."""
+
+    @classmethod
+    def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
+        one = graph.make_const(f"{node.name}/one", np.ones((), "float32"))
+        erf = graph.make_node("Erf", node.input)
+        node.type = "Sub"
+        graph.replace_inputs(node, [one.output[0], erf.output[0]])
+
+
 def write_onnx(engine: KerasEngine, file: Path, images: np.ndarray, views: int | None) -> float:
     """Returns the largest difference in probability from the Keras model on `images`."""
     onnx, tf2onnx = import_extra("onnx", "onnx"), import_extra("tf2onnx", "onnx")
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
+    import_extra("tf2onnx.handler", "onnx").tf_op("Erfc")(_Erfc)
     function = _function(engine, views, None)
     model, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=18)
     onnx.helper.set_model_props(model, {CARD_KEY: card(engine, views)})

@@ -11,7 +11,7 @@ MOST_TILT_DEGREES = 20
 MIN_CONFIDENCE = 0.5
 _SNAP_DEGREES, _LEAST_TILT_DEGREES = 4, 1
 # Most photos are upright, so one stays as it is unless the estimate all but rules that out.
-_UPRIGHT_ENOUGH = 0.2
+_UPRIGHT_ENOUGH = 0.3
 
 
 @dataclass(frozen=True)
