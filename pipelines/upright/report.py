@@ -57,7 +57,9 @@ def write_report(
         norm=LogNorm(),
         cmap="magma_r",
     )
-    figure.colorbar(cells, label="Photos")
+    for counts in (left.yaxis, figure.colorbar(cells, label="Photos").ax.yaxis):
+        counts.set_major_formatter("{x:,.0f}")  # The usual labels are formulas, which are off.
+        counts.set_minor_formatter("")
     joint.set(
         title="Input against output",
         xlabel="Input angle (degrees)",
