@@ -8,6 +8,7 @@ the data folder, and are kept in the scratch folder.
 
 import argparse
 import shutil
+from pathlib import Path
 from typing import Any
 
 import harness
@@ -33,6 +34,16 @@ def errors(found: dict[str, Any]) -> list[str]:
     return [f"{found['mean_error']:.2f}°", f"{found['median_error']:.2f}°", *shares]
 
 
+def halved_copies(options: argparse.Namespace, folder: str) -> Path:
+    """The control for `halve`: as few pixels, but the marks of turning stay."""
+    copies = harness.fresh(options.work / "upright" / f"{folder}-small")
+    for file in (options.data / folder).rglob("*.jpg"):
+        target = copies / file.relative_to(options.data / folder).with_suffix(".png")
+        target.parent.mkdir(exist_ok=True)
+        Image.open(file).reduce(2).save(target)
+    return copies
+
+
 def shipped(options: argparse.Namespace) -> None:
     rows = [
         ("photos", *ERRORS, "turned: brought within 5°", "upright: changed", "calibration error")
@@ -40,6 +51,7 @@ def shipped(options: argparse.Namespace) -> None:
     for name, folder, how in (
         ("sun18", "sun18", {}),
         ("sun18, halved and re-saved", "sun18", {"halve": True, "photos": 1000}),
+        ("sun18, halved before turning", halved_copies(options, "sun18"), {"photos": 1000}),
         ("holidays300", "holidays300", {}),
         ("holidays300, halved and re-saved", "holidays300", {"halve": True}),
     ):
