@@ -8,7 +8,7 @@ part that is repeated goes on where it stopped.
 
 import argparse
 import shutil
-from typing import Any
+from pathlib import Path
 
 import harness
 
@@ -25,8 +25,8 @@ DIGITS = (
 )
 
 
-def _study(options: argparse.Namespace, name: str, **settings: Any) -> None:
-    done = study(name, options.data / "ucmerced", out=options.work / "studies", **settings)
+def _study(options: argparse.Namespace, name: str, images: Path | None = None) -> None:
+    done = study(name, images or options.data / "ucmerced", out=options.work / "studies")
     harness.publish(options, name, f"{done.scale}.\n\n{harness.table(done.rows)}", "paper.md")
     if options.publish and name == "rotation":
         shutil.copy(done.table.with_suffix(".png"), harness.DOCS / "images")
@@ -41,7 +41,13 @@ def rotation(options: argparse.Namespace) -> None:
 
 
 def backbones(options: argparse.Namespace) -> None:
-    _study(options, "backbones")
+    """On two images of every five, as Swin-T alone would take most of the hour on all."""
+    images = options.work / "ucmerced-40"
+    for number, file in enumerate(sorted((options.data / "ucmerced").glob("*/*.jpg"))):
+        if number % 5 < 2:
+            (images / file.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file, images / file.parent.name)
+    _study(options, "backbones", images)
 
 
 def digits(options: argparse.Namespace) -> None:
