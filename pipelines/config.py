@@ -149,7 +149,7 @@ class Config(RunOptions):
     modules: str = setting(
         "all",
         "the parts of RE-CNN's head that are used (Table 6)",
-        choices=("all", "tl", "tl+kis", "tl+kis+kia", "tl+sf", "tl+kis+sf"),
+        choices=("all", "tl", "tl+kis", "tl+kis+kia", "tl+sf", "tl+kis+sf", "tl+gain"),
     )
     loss: str = setting(
         "classwise", "Eq. 15, or plain cross-entropy", choices=("classwise", "plain")

@@ -135,9 +135,10 @@ def test_an_ablated_heads_shares_and_start_give_its_logits(modules):
 
 
 def test_a_difference_within_the_spread_is_inconclusive():
-    assert difference([0.9, 0.8, 0.7], [0.88, 0.79, 0.685])["verdict"] == "better"
-    assert difference([0.9, 0.8, 0.7], [0.85, 0.83, 0.68])["verdict"] == "inconclusive"
-    assert difference([0.9], [0.1])["verdict"] == "inconclusive"
+    assert difference([0.9, 0.8, 0.7], [0.88, 0.79, 0.685], 1000)["verdict"] == "better"
+    assert difference([0.9, 0.8, 0.7], [0.85, 0.83, 0.68], 1000)["verdict"] == "inconclusive"
+    assert difference([0.9], [0.1], 1000)["verdict"] == "inconclusive"
+    assert difference([0.9, 0.8, 0.7], [0.89, 0.79, 0.69], 100)["verdict"] == "inconclusive"
 
 
 @pytest.mark.parametrize("scale", catalogue()["scales"])

@@ -8,7 +8,7 @@ from keras import ops
 from ..base import Tensor, check_choice, register
 from .heads import RECNNHead
 
-MODULES = ("tl", "tl+kis", "tl+kis+kia", "tl+sf", "tl+kis+sf")
+MODULES = ("tl", "tl+kis", "tl+kis+kia", "tl+sf", "tl+kis+sf", "tl+gain")
 
 
 @register
@@ -17,7 +17,9 @@ class AblatedHead(RECNNHead):
 
     Without selection every position has the same weight. Without fusion the logits are the mean
     over all turned copies, and the rotation logits are zero. The weights of a copy sum to one, so
-    its pooling is a sum, which keeps the logits at one scale in every variant.
+    its pooling is a sum, which keeps the logits at one scale in every variant but
+    those with aggregation, whose sum of the copies makes them about nine times as large. "tl+gain"
+    is the control for that: it only multiplies the logits by the number of copies.
     """
 
     def __init__(self, num_classes: int, modules: str, **kwargs: Any) -> None:
@@ -25,11 +27,15 @@ class AblatedHead(RECNNHead):
         self.modules = check_choice("modules", modules, MODULES)
         self.selection.trainable = "kis" in modules
 
+    def _gain(self) -> int:
+        return len(self.confidence.turns) if "gain" in self.modules else 1
+
     def _attention(self, copies: Tensor) -> tuple[Tensor, Tensor]:
         if "kis" in self.modules:
             copy_weights, sum_weights = self.selection(copies)
         else:
-            copy_weights = ops.ones_like(copies[..., :1]) / self.confidence.turns.shape[1]
+            even = self._gain() / self.confidence.turns.shape[1]
+            copy_weights = ops.ones_like(copies[..., :1]) * even
             sum_weights = copy_weights[:, 0]
         return copy_weights, sum_weights * ("kia" in self.modules)
 
@@ -50,7 +56,9 @@ class AblatedHead(RECNNHead):
         return (turns * parts[:, None, None]).astype("float32")
 
     def resting_weights(self) -> np.ndarray:
-        turns = self._counted_turns() + self.confidence.turns * ("kia" in self.modules)
+        turns = self._gain() * self._counted_turns() + self.confidence.turns * (
+            "kia" in self.modules
+        )
         return np.asarray(turns.sum((0, 1)) / turns.shape[1], "float32")
 
     def shares(self, features: Tensor) -> Tensor:

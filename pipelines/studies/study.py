@@ -92,7 +92,9 @@ def study(
     by_name = {arm["name"]: arm["accuracy"]["values"] for arm in results if "accuracy" in arm}
     for arm in results:
         if arm["name"] in by_name and arm["against"] in by_name:
-            arm["difference"] = tables.difference(by_name[arm["name"]], by_name[arm["against"]])
+            arm["difference"] = tables.difference(
+                by_name[arm["name"]], by_name[arm["against"]], arm["images"]
+            )
 
     rows, table = tables.main_rows(results, quoted), folder / f"{name}.csv"
     about = f"{manifest.name}, {plan.name}" + "".join(
@@ -123,6 +125,7 @@ def _result(arm: Arm, runs: list[RunFolder] | None, quoted: str) -> dict[str, An
     }
     if runs:
         result["accuracy"] = spread([run.metrics()["test"]["accuracy"] for run in runs])
+        result["images"] = runs[0].metrics()["test"]["images"]
         result["runs"] = [run.name for run in runs]
     return result
 
@@ -149,7 +152,10 @@ def _measure(
         elif own and measure == "classes":
             tests = [run.metrics()["test"]["per_class"] for run in own]
             tested = [c for c in tests[0] if all(test[c]["recall"] is not None for test in tests)]
-            result["classes"] = {c: spread([test[c]["recall"] for test in tests]) for c in tested}
+            result["classes"] = {
+                c: spread([test[c]["recall"] for test in tests]) | {"images": tests[0][c]["images"]}
+                for c in tested
+            }
         elif own and measure == "maps":
             found = [measures.early_maps(run) for run in own]
             result["edge_correlation"] = spread([each["edge_correlation"] for each in found])

@@ -1,6 +1,7 @@
 """A study's results as rows of text, with the paper's figures beside ours."""
 
 import math
+import statistics
 from typing import Any
 
 from scipy import stats
@@ -10,12 +11,16 @@ from ..evaluation.protocols import plus_minus
 Result = dict[str, Any]  # One arm's, as in the study's JSON file.
 
 
-def difference(ours: list[float], theirs: list[float]) -> dict[str, Any]:
-    """The mean difference between runs on the same splits, with a 95% t interval and a verdict."""
+def difference(ours: list[float], theirs: list[float], images: int) -> dict[str, Any]:
+    """The mean difference between runs on the same splits, with a 95% t interval and a verdict.
+
+    A few gaps can be equal by chance, so their deviation counts as at least one of the test images.
+    """
     gaps = [a - b for a, b in zip(ours, theirs, strict=True)]
     mean, margin = sum(gaps) / len(gaps), None
     if len(gaps) > 1:
-        margin = float(stats.t.ppf(0.975, len(gaps) - 1) * stats.tstd(gaps) / math.sqrt(len(gaps)))
+        deviation = max(statistics.stdev(gaps), 1 / images)
+        margin = float(stats.t.ppf(0.975, len(gaps) - 1) * deviation / math.sqrt(len(gaps)))
     clear = margin is not None and abs(mean) > margin
     verdict = ("better" if mean > 0 else "worse") if clear else "inconclusive"
     return {"mean": mean, "margin": margin, "verdict": verdict}
@@ -62,7 +67,9 @@ def class_rows(results: list[Result]) -> list[list[str]]:
             [
                 name,
                 *(_figure(arm["classes"][name]) for arm in results),
-                _comparison(difference(last[name]["values"], first[name]["values"])),
+                _comparison(
+                    difference(last[name]["values"], first[name]["values"], first[name]["images"])
+                ),
             ]
             for name in first
         ),
