@@ -44,9 +44,10 @@ def backbones(options: argparse.Namespace) -> None:
     """On two images of every five, as Swin-T alone would take most of the hour on all."""
     images = options.work / "ucmerced-40"
     for number, file in enumerate(sorted((options.data / "ucmerced").glob("*/*.jpg"))):
-        if number % 5 < 2:
-            (images / file.parent.name).mkdir(parents=True, exist_ok=True)
-            shutil.copy2(file, images / file.parent.name)
+        copy = images / file.parent.name / file.name
+        if number % 5 < 2 and not copy.exists():  # A new copy would start the study afresh.
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, copy)
     _study(options, "backbones", images)
 
 

@@ -19,7 +19,7 @@ from recnn_pipelines import evaluate_retrieval, evaluate_upright, load_straighte
 from recnn_pipelines.upright.decision import decide
 from recnn_pipelines.upright.retrieval import CURVES
 
-SAMPLE = 400
+SAMPLE = 300
 SIDEWAYS = ("100900", "101001", "121401")
 ERRORS = ("mean", "median", "within 2°", "within 5°", "within 10°")
 
