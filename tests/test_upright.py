@@ -65,7 +65,7 @@ def test_a_classifier_exports_with_its_own_straightener(direct, shapes, tmp_path
     settings = TINY | {"epochs": 1, "pose": "upright", "straightener": direct.path, "lean": True}
     run = train(shapes, out=tmp_path / "run", **settings)
     for format in ("onnx", "tflite"):
-        assert export(run, format, tmp_path / f"model.{format}").largest_difference < 1e-3
+        assert export(run, format, tmp_path / f"model.{format}").largest_difference < 1e-4
 
 
 @pytest.mark.parametrize("model", ["3-cnn", "6t-cnn", "hog-svm"])
