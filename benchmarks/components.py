@@ -12,7 +12,7 @@ from pathlib import Path
 
 import harness
 
-from recnn_pipelines.runtime import frozen, start_tensorflow
+from recnn_pipelines.backend import frozen, keras, tf
 
 
 def seconds(function: Callable[[], object], repeats: int) -> float:
@@ -26,8 +26,6 @@ def seconds(function: Callable[[], object], repeats: int) -> float:
 
 def head_cost() -> str:
     """The head is timed alone, since its cost is below the noise of timing the backbone twice."""
-    import tensorflow as tf
-
     import keras_recnn
 
     backbone, head = (
@@ -47,18 +45,15 @@ def head_cost() -> str:
 
 
 def input_rate(folder: Path) -> str:
-    import keras
-
-    from recnn_pipelines.data.batches import training_batches
+    from recnn_pipelines.data.batches import image_reader, training_batches
     from recnn_pipelines.data.dataset import open_dataset
-    from recnn_pipelines.data.folders import read_folders
-    from recnn_pipelines.data.reading import Reading
+    from recnn_pipelines.data.preprocess import ImageSpec
+    from recnn_pipelines.data.sources.folders import read_folders
 
-    data = open_dataset(read_folders(folder), Reading(224))
+    data = open_dataset(read_folders(folder), ImageSpec(224))
     count = len(data.samples)
-    ours = training_batches(
-        lambda _, rows, part: {"images": data.images(rows[part], compact=True)}, count, 16, 0
-    )
+    read = image_reader(data, compact=True)
+    ours = training_batches(lambda rows, _: read(rows), count, 16, 0)
     stock = keras.utils.image_dataset_from_directory(
         folder, batch_size=16, image_size=(224, 224), verbose=False
     )
@@ -73,7 +68,6 @@ def input_rate(folder: Path) -> str:
 
 
 def our_step() -> dict[str, float]:
-    import keras
     import numpy as np
     from peers.keras_peer import BATCH, SIZE, images_per_second
 
@@ -92,7 +86,6 @@ def our_step() -> dict[str, float]:
 def main() -> None:
     options = harness.parser(__doc__).parse_args()
     os.environ["RECNN_CACHE_DIR"] = str(harness.fresh(options.work / "components"))
-    start_tensorflow()
     lines = [head_cost(), *(input_rate(options.data / name) for name in ("ucmerced", "acrima"))]
     steps = {
         "keras-recnn, fixed statistics": our_step(),

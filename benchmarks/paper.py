@@ -13,7 +13,7 @@ from pathlib import Path
 import harness
 
 from recnn_pipelines import study
-from recnn_pipelines.run_folder import RunFolder
+from recnn_pipelines.runs.folder import RunFolder
 
 FOUR_LAYERS = "--pose none --field full --image-size 28 --dropout 0.2 --label-smoothing 0"
 # The set, what is trained, its flags, and the paper's error.

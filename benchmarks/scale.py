@@ -14,10 +14,10 @@ from PIL import Image
 
 OPEN = """
 import sys
-from recnn_pipelines.config import DataOptions
-from recnn_pipelines.data import dataset, reading, sources, split
-manifest = sources.read_source(DataOptions(dataset=sys.argv[1]))
-data = dataset.open_dataset(manifest, reading.Reading(64), adopt_kind=True)
+from recnn_pipelines.settings import DataSettings
+from recnn_pipelines.data import dataset, preprocess, sources, split
+manifest = sources.read_source(DataSettings(dataset=sys.argv[1]))
+data = dataset.open_dataset(manifest, preprocess.ImageSpec(64), adopt_kind=True)
 split.assign_splits(data.samples, data.copies, 0.2, 0.15, 0)
 """
 

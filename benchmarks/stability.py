@@ -11,8 +11,8 @@ import os
 import harness
 
 from recnn_pipelines import load_run, train
-from recnn_pipelines.evaluation import angles, images
-from recnn_pipelines.run_folder import RunFolder
+from recnn_pipelines.evaluation import angles, selection
+from recnn_pipelines.runs.folder import RunFolder
 
 CHANGES = ("quarter_turn", "random_reflect", "random_black", "resave", "shift")
 
@@ -36,7 +36,9 @@ def main() -> None:
                     test_fraction=0.5,
                 )
             model = load_run(run)
-            test = images.usable(images.own_manifest(run), run, model, skip=False, own=True)
+            test = selection.usable(
+                selection.own_manifest(run), run, model.engine, skip=False, own=True
+            )
             fills = ["reflect", "black"] if field == "full" else ["black"]
             sweep = angles.fixed_angles(model, test, None, range(0, 90, 15), fills)["angles"]
             worst = " / ".join(

@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from recnn_pipelines import export, load_run, train
-from recnn_pipelines.run_folder import RunFolder
+from recnn_pipelines.runs.folder import RunFolder
 
 
 def separation(run: RunFolder, strays: list[Path]) -> str:
@@ -36,7 +36,7 @@ def export_lines(run: RunFolder, work: Path) -> list[str]:
     import tensorflow as tf
     from ai_edge_litert.interpreter import Interpreter
 
-    paths, model = [row["path"] for row in run.test_rows()], load_run(run)
+    paths, model = [row["path"] for row in run.rows("test")], load_run(run)
     onnx = load_run(export(run, "onnx", work / "model.onnx").path)
     litert = Interpreter(
         str(export(run, "tflite", work / "model.tflite").path)

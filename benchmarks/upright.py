@@ -16,8 +16,8 @@ import numpy as np
 from PIL import Image
 
 from recnn_pipelines import evaluate_retrieval, evaluate_upright, load_straightener, train_upright
-from recnn_pipelines.upright.decision import decide
-from recnn_pipelines.upright.retrieval import CURVES
+from recnn_pipelines.commands.retrieve import CURVES
+from recnn_pipelines.inference.estimate import decide
 
 SAMPLE = 300
 SIDEWAYS = ("100900", "101001", "121401")

@@ -13,15 +13,8 @@ from .layers import (
     SemanticFusion,
 )
 from .losses import ClasswiseCrossentropy, SemanticFusionLoss
-from .models import (
-    Classifier,
-    PoolHead,
-    RECNNHead,
-    Straighten,
-    UprightEstimator,
-    add_recnn_head,
-    pretrained_estimator,
-)
+from .models import Classifier, PoolHead, RECNNHead, add_recnn_head
+from .upright import Straighten, UprightEstimator, pretrained_estimator
 
 __all__ = [
     "CanonicalPose",

@@ -1,7 +1,8 @@
-"""What every layer of the package shares: a tensor type, registration and argument checks."""
+"""What the layers and models share: a tensor type, registration, argument checks and saving."""
 
+import json
 from collections.abc import Collection
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import keras
 
@@ -35,3 +36,35 @@ def check_map(layer: keras.Layer, shape: Shape) -> None:
 def child_policy(layer: keras.Layer) -> dict[str, Any]:
     """Arguments that make a sublayer compute in its parent's precision."""
     return {"dtype": layer.dtype_policy}
+
+
+class Composite(keras.Model):
+    """Its constructor takes each of `PARTS` and `VALUES` by name, and keeps it under that name.
+
+    Args:
+        metadata: any JSON that should travel with the model, such as how its images are read.
+    """
+
+    PARTS: ClassVar[tuple[str, ...]]
+    VALUES: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, metadata: dict[str, Any] | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._metadata = json.dumps(metadata or {})  # As text, which Keras does not track.
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return dict(json.loads(self._metadata))
+
+    @property
+    def input_shape(self) -> tuple[Any, ...]:
+        return tuple(self.trunk.input_shape)
+
+    def get_config(self) -> dict[str, Any]:
+        parts = {n: keras.saving.serialize_keras_object(getattr(self, n)) for n in self.PARTS}
+        return parts | {name: getattr(self, name) for name in ("name", "metadata", *self.VALUES)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        parts = {name: keras.saving.deserialize_keras_object(config[name]) for name in cls.PARTS}
+        return cls(**{**config, **parts})

@@ -10,22 +10,22 @@ from typing import Any
 from .errors import UserError
 
 _HOMES = {
-    "classify_scene": ".inference.scene",
-    "compare": ".evaluation.compare",
-    "evaluate": ".evaluation.evaluate",
-    "evaluate_retrieval": ".upright.retrieval",
-    "evaluate_upright": ".upright.evaluate",
-    "export": ".inference.export",
-    "export_upright": ".upright.export",
-    "inspect": ".data.inspection",
+    "classify_scene": ".commands.map",
+    "compare": ".commands.compare",
+    "evaluate": ".commands.evaluate",
+    "evaluate_retrieval": ".commands.retrieve",
+    "evaluate_upright": ".commands.evaluate_upright",
+    "export": ".commands.export",
+    "export_upright": ".commands.export",
+    "inspect": ".commands.inspect",
     "load_run": ".inference.predictor",
-    "load_straightener": ".upright.straightener",
-    "predict": ".inference.predict",
-    "run_protocol": ".evaluation.protocols",
-    "straighten": ".upright.straighten",
-    "study": ".studies.study",
-    "train": ".training.train",
-    "train_upright": ".upright.train",
+    "load_straightener": ".inference.straightener",
+    "predict": ".commands.predict",
+    "run_protocol": ".commands.protocol",
+    "straighten": ".commands.straighten",
+    "study": ".commands.study",
+    "train": ".commands.train",
+    "train_upright": ".commands.train",
 }
 __all__ = ["UserError", *_HOMES]
 

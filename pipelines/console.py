@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from contextlib import nullcontext
 from typing import Any
 
+from tqdm import tqdm
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -14,9 +16,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def say(message: str = "") -> None:
-    from tqdm import tqdm
+def show(result: str = "") -> None:
+    print(printable(result))
 
+
+def say(message: str = "") -> None:
     with tqdm.external_write_mode(sys.stderr) if _watched() else nullcontext():
         print(printable(message), file=sys.stderr)
 
@@ -29,8 +33,6 @@ def progress(
     label: str, total: int | None, items: Iterable[Any] | None = None, unit: str = "img"
 ) -> Any:
     """A bar with the time left. In a log file it is redrawn twice a minute."""
-    from tqdm import tqdm
-
     pace = {"delay": 0.5} if _watched() else {"delay": 30, "mininterval": 30, "maxinterval": 60}
     return tqdm(items, label, total, leave=False, unit=unit, dynamic_ncols=True, **pace)
 

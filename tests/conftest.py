@@ -3,11 +3,10 @@ import os
 import pytest
 from hypothesis import settings
 
-from recnn_pipelines.runtime import start_tensorflow
+from recnn_pipelines import backend  # noqa: F401 (starts TensorFlow as the pipelines do)
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
-start_tensorflow()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -18,10 +17,10 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def pretrained():
     """Skips where the Hub cannot be reached, except in CI."""
-    from keras_recnn.backbones import WeightsError, timm_weights
+    from keras_recnn.backbones import WeightsError, checkpoints
 
     try:
-        timm_weights.read("hf://timm/efficientnet_b0.ra_in1k")
+        checkpoints.read("hf://timm/efficientnet_b0.ra_in1k")
     except WeightsError as error:
         if os.environ.get("CI"):
             raise
@@ -30,7 +29,7 @@ def pretrained():
 
 @pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
-    from made import write_shapes
+    from helpers import write_shapes
 
     return write_shapes(tmp_path_factory.mktemp("shapes"), {"ring": 30, "cross": 40, "bar": 30})
 

@@ -1,4 +1,4 @@
-"""Writes tests/data/source_features.json: what each backbone's source framework computes.
+"""Writes tests/library/source_features.json: what each backbone's source framework computes.
 
     python reference.py PATH/TO/ViTAE-Transformer/Image-Classification
 
@@ -17,7 +17,7 @@ import transformers
 TESTS = Path(__file__).parents[2] / "tests"
 sys.path += [str(TESTS), sys.argv[1]]
 
-from made import seeded_checkpoint  # noqa: E402
+from helpers import seeded_checkpoint  # noqa: E402
 from pretrainedmodels.models.bninception import BNInception  # noqa: E402
 from vitaev2.ViTAEv2 import ViTAEv2_S  # noqa: E402
 
@@ -66,7 +66,7 @@ def main() -> None:
     model(image(96))  # Its windows do not tile this size.
     tokens = outputs[0][0] if isinstance(outputs[0], tuple) else outputs[0]
     found["vitaev2_small"] = record(96, tokens, shapes=shapes)
-    (TESTS / "data" / "source_features.json").write_text(json.dumps(found, separators=(",", ":")))
+    (TESTS / "source_features.json").write_text(json.dumps(found, separators=(",", ":")))
 
 
 if __name__ == "__main__":

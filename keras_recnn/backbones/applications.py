@@ -8,7 +8,7 @@ import keras
 from keras import layers
 
 from ..base import Shape, Tensor, register
-from .errors import WeightsError
+from .checkpoints import WeightsError
 
 
 @register

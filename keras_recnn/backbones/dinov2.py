@@ -13,7 +13,7 @@ from keras import layers
 
 from ..base import Tensor
 from ..layers import Linear, PatchTokens, SelfAttention
-from .timm_weights import Checkpoint, normalised_input
+from .checkpoints import Checkpoint, normalised_input
 
 PATCH, WIDTH, HEADS, BLOCKS = 14, 384, 6, 12
 

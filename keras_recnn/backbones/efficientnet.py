@@ -9,7 +9,7 @@ from keras import layers
 
 from ..base import Tensor
 from ..layers import ConvNorm, SqueezeExcite
-from .timm_weights import normalised_input
+from .checkpoints import normalised_input
 
 # Kernel size, stride, output channels and number of blocks of each stage.
 _STAGES = (

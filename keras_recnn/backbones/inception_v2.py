@@ -6,7 +6,7 @@ import keras
 from keras import layers
 
 from ..base import Tensor
-from .timm_weights import Checkpoint, batch_norm
+from .checkpoints import Checkpoint, batch_norm
 
 # A module's 1×1 width, its two branches of 3×3s after their reductions, and its pool's projection.
 # Those with no 1×1 halve the map.

@@ -8,8 +8,8 @@ from pathlib import Path
 import keras
 
 from ..layers import BandTriples, GridPooling
-from . import applications, swin, timm_weights
-from .errors import WeightsError
+from . import applications, checkpoints, swin
+from .checkpoints import WeightsError
 
 _CATALOGUE = tomllib.loads(files(__package__).joinpath("catalogue.toml").read_text("utf-8"))
 
@@ -55,7 +55,7 @@ def build_backbone(
     source = None if weights is None else str(weights)
     if source == "imagenet":
         source = f"hf://{entry['hub']}" if "hub" in entry else "keras"
-    is_checkpoint = source is not None and timm_weights.is_checkpoint(source)
+    is_checkpoint = source is not None and checkpoints.is_checkpoint(source)
     if source is not None and not entry.keys() & (
         {"hub", "file"} if is_checkpoint else {"application"}
     ):
@@ -66,7 +66,7 @@ def build_backbone(
         inputs, maps = swin.build(image_size, source)
     elif "builder" in entry and (source is None or is_checkpoint):
         builder = importlib.import_module(f".{entry['builder']}", __package__)
-        checkpoint = timm_weights.read(source) if source else None
+        checkpoint = checkpoints.read(source) if source else None
         adapt, norm = getattr(builder, "adapt", None), "fixed" if fixed_norm and source else "batch"
         taps = [cut] if cut else entry.get("taps", []) if grid else []
         inputs, maps = builder.build(image_size, bands, norm, taps, **entry.get("arguments", {}))
@@ -78,7 +78,7 @@ def build_backbone(
         inputs, GridPooling(grid, name="grid")(maps) if grid else maps[-1], name=name
     )
     if checkpoint is not None:
-        timm_weights.load(model, checkpoint, not (grid or cut), adapt)
+        checkpoints.load(model, checkpoint, not (grid or cut), adapt)
     if model.input_shape[-1] == bands:
         return model
     images = keras.Input((image_size, image_size, bands))

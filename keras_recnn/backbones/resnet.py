@@ -10,7 +10,7 @@ from keras import layers
 
 from ..base import Tensor
 from ..layers import ConvNorm
-from .timm_weights import normalised_input
+from .checkpoints import normalised_input
 
 
 def build(

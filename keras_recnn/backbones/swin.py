@@ -6,8 +6,7 @@ from pathlib import Path
 import keras
 
 from ..base import Tensor
-from .errors import WeightsError
-from .timm_weights import normalised_input
+from .checkpoints import WeightsError, normalised_input
 
 # KerasHub passes its window mask under a name that Keras takes for its own kind of mask.
 warnings.filterwarnings("ignore", "Layer 'attn' .* was passed an input with a mask", UserWarning)

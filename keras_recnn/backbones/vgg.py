@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import keras
 
 from ..base import Tensor
-from .timm_weights import Checkpoint, normalised_input
+from .checkpoints import Checkpoint, normalised_input
 
 
 def build(size: int, bands: int, norm: str, taps: Sequence[str]) -> tuple[Tensor, list[Tensor]]:

@@ -8,7 +8,7 @@ from keras import layers
 
 from ..base import Tensor
 from ..layers import Linear, PatchConv, SelfAttention
-from .timm_weights import batch_norm, normalised_input
+from .checkpoints import batch_norm, normalised_input
 
 
 class _Stage(NamedTuple):

@@ -1,30 +1,14 @@
-"""One layer a file. All use `keras.ops` only, and channels come last."""
+"""The layers, one file an idea. All use `keras.ops` only, and channels come last."""
 
-from .band_scaling import BandScaling
-from .band_triples import BandTriples
-from .canonical_pose import CanonicalPose
-from .content_votes import ContentVotes
-from .conv_norm import ConvNorm
-from .decision import Decision
-from .edge_directions import EdgeDirections
-from .edge_votes import EdgeVotes
-from .familiarity import Familiarity
-from .grid_pooling import GridPooling
-from .group_conv import GroupConv
-from .hog import HistogramOfGradients
-from .key_instance_aggregation import KeyInstanceAggregation
-from .key_instance_selection import KeyInstanceSelection
-from .linear import Linear
-from .multi_angle_ccm import MultiAngleCCM
-from .patch_conv import PatchConv
-from .patch_tokens import PatchTokens
-from .self_attention import SelfAttention
-from .semantic_fusion import SemanticFusion
-from .spotter import Spotter
-from .squeeze_excite import SqueezeExcite
-from .standardise import Standardise
-from .template import TemplateLayer
-from .turn_pooling import TurnPooling
+from .bands import BandScaling, BandTriples, Standardise
+from .convolutions import ConvNorm, GroupConv, PatchConv, SqueezeExcite
+from .decision import Decision, Familiarity
+from .edges import EdgeDirections, EdgeVotes, HistogramOfGradients
+from .pooling import GridPooling, Spotter, TurnPooling
+from .pose import CanonicalPose
+from .recnn import KeyInstanceAggregation, KeyInstanceSelection, MultiAngleCCM, SemanticFusion
+from .templates import ContentVotes, TemplateLayer
+from .transformer import Linear, PatchTokens, SelfAttention
 
 __all__ = [
     "BandScaling",

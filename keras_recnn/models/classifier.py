@@ -6,10 +6,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from ..base import Tensor, check_positive, register
+from ..base import Composite, Tensor, check_positive, register
 from ..layers import BandScaling, CanonicalPose, Decision, Familiarity, Spotter
-from ..layers.canonical_pose import NEUTRAL_GREY
-from .composite import Composite
+from ..layers.pose import NEUTRAL_GREY
 from .heads import Head
 
 
@@ -75,9 +74,10 @@ class Classifier(Composite):
         views: int | None = None,
         trunk: Callable[[Tensor], Tensor] | None = None,
     ) -> dict[str, Tensor]:
-        """All that `judge` gives, and the `warps`, [batch, views, 2, 2], that led to each view.
+        """All that `classify_features` gives, and the `warps` that led to each view.
 
-        `trunk` may stand in for the model's own, such as a compiled copy of it.
+        Those are [batch, views, 2, 2]. `trunk` may stand in for the model's own, such as a compiled
+        copy of it.
         """
         if tuple(images.shape[1:]) != self.input_shape[1:]:
             raise ValueError(
@@ -87,9 +87,12 @@ class Classifier(Composite):
         views = views or self.views
         posed, warps = self.pose.views(self.scale(images), views)
         features = (self.trunk if trunk is None else trunk)(posed)
-        return {**self.judge(features, views), "warps": ops.reshape(warps, (-1, views, 2, 2))}
+        return {
+            **self.classify_features(features, views),
+            "warps": ops.reshape(warps, (-1, views, 2, 2)),
+        }
 
-    def judge(self, features: Tensor, views: int) -> dict[str, Tensor]:
+    def classify_features(self, features: Tensor, views: int) -> dict[str, Tensor]:
         """Everything after the cut, from the trunk's output for `views` views of each image.
 
         `heat`, [batch, views, height, width], is each position's share of the chosen class's

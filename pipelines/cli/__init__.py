@@ -1,11 +1,13 @@
 """The `recnn` command: parse, call one function, print."""
 
 import errno
+import importlib
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
+from ..console import printable
 from ..errors import RunError, UserError
 from .parser import build_parser
 
@@ -18,12 +20,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     hint = ""
     try:
         options = vars(build_parser().parse_args(arguments))
-        command = options.pop("command")
-        if command.startswith("train"):
+        module, _, function = options.pop("command").partition(":")
+        if module == "train":
             hint = " Repeat the command with --resume to continue."
-        from . import commands
-
-        return int(getattr(commands, command)(**options) or 0)
+        command = importlib.import_module(f"..commands.{module}", __package__)
+        return int(getattr(command, function or "main")(**options) or 0)
     except UserError as error:
         return _fail(str(error), 2)
     except RunError as error:
@@ -60,7 +61,5 @@ def _cause(error: Exception) -> str:
 
 
 def _fail(message: str, status: int) -> int:
-    from ..console import printable
-
     print(f"recnn: {printable(message)}", file=sys.stderr)
     return status

@@ -1,35 +1,32 @@
-"""The arguments of every command. Nothing heavy is imported, so `--help` answers at once."""
+"""The arguments of every command.
+
+Nothing heavy is imported, so `--help` answers at once, and so does a mistake in a setting or in the
+name of a run. A parser's `command` is a module of `commands`, and its function if not `main`.
+"""
 
 import argparse
-import dataclasses
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any, NoReturn
 
-from ..config import Config, DataOptions, UprightConfig, flag, kind_of
-from ..errors import UserError
+from ..errors import UserError, match_name
+from ..exports import FORMATS
+from ..runs.folder import RunFolder
+from ..settings import (
+    ClassifierConfig,
+    DataSettings,
+    RunConfig,
+    StraightenerConfig,
+    check_settings,
+    flag,
+)
+from ..settings.fields import kind_of
 
-# From a name, a help text and a usage line to the parser of a new command.
-Command = Callable[[str, str, str], argparse.ArgumentParser]
+# From a name, a help text, a usage line and any options of argparse to the parser of a command.
+Command = Callable[..., argparse.ArgumentParser]
 
-_DATA = [field.name for field in dataclasses.fields(DataOptions)]
-_MODEL = [
-    "backbone",
-    "weights",
-    "recipe",
-    "head",
-    "field",
-    "pose",
-    "mirror",
-    "views",
-    "positive",
-    "sensitivity",
-    "image_size",
-    "epochs",
-    "seed",
-    "test_fraction",
-    "val_fraction",
-]
-_FOLDS = ["folds", "fold", "ignore_groups"]
+# The groups of a classifier's settings, in the order of `--help`.
+_GROUPS = ("data", "model", "rotation", "classes", "split", "folds", "fit", "ablation")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -37,26 +34,52 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message[0].upper()}{message[1:]}; see `{self.prog} --help`.")
 
 
-def _add_settings(parser: Any, names: Collection[str], of: type[DataOptions] = Config) -> None:
-    for field in dataclasses.fields(of):
-        if field.name in names:
+def _checked(check: Callable[[str], object]) -> type[argparse.Action]:
+    """An action that stores its value once `check` has raised nothing on it."""
+
+    class Checked(argparse.Action):
+        def __call__(self, parser: Any, namespace: Any, value: Any, option: Any = None) -> None:
+            for each in value if isinstance(value, list) else [value]:
+                check(each)
+            setattr(namespace, self.dest, value)
+
+    return Checked
+
+
+_RUN = _checked(RunFolder.finished_at)
+_RUN_OR_FILE = _checked(lambda path: Path(path).is_file() or RunFolder.finished_at(path))
+
+
+def _setting(name: str, of: type[RunConfig] = ClassifierConfig) -> type[argparse.Action]:
+    return _checked(lambda value: check_settings({name: value}, of))
+
+
+def _add_settings(
+    parser: Any, names: Collection[str], of: type[RunConfig] = ClassifierConfig
+) -> None:
+    for name, field in of.flags().items():
+        if name in names:
             rules, kind = field.metadata, kind_of(field)
             metavar = rules["metavar"] or "|".join(
                 rules.get("choices", "N" if kind is int else "X")
             )
-            how: dict[str, Any] = {"action": "store_true"} if kind is bool else {"metavar": metavar}
-            parser.add_argument(flag(field.name), default=None, help=rules["help"], **how)
+            how: dict[str, Any] = {"action": _setting(name, of), "metavar": metavar}
+            how = {"action": "store_true"} if kind is bool else how
+            parser.add_argument(flag(name), default=None, help=rules["help"], **how)
 
 
 def _add_training(parser: argparse.ArgumentParser) -> None:
-    _add_settings(parser.add_argument_group("data"), _DATA)
-    _add_settings(parser.add_argument_group("model"), _MODEL)
-    several = parser.add_argument_group("several runs, as a mean and a deviation")
-    several.add_argument("--protocol", metavar="paper", help="the paper's runs for a named set")
-    several.add_argument("--repeats", type=int, metavar="N", help="one run for each of N seeds")
-    _add_settings(several, _FOLDS)
-    rest = {field.name for field in dataclasses.fields(Config)} - {*_DATA, *_MODEL, *_FOLDS}
-    _add_settings(parser.add_argument_group("details, which the recipe sets"), rest)
+    groups = ClassifierConfig.groups()
+    for name in _GROUPS:
+        section = parser.add_argument_group(groups[name].TITLE)
+        if name == "folds":
+            section.add_argument(
+                "--protocol", metavar="paper", help="the paper's runs for a named set"
+            )
+            section.add_argument(
+                "--repeats", type=int, metavar="N", help="one run for each of N seeds"
+            )
+        _add_settings(section, groups[name].flags())
 
 
 def _add_run_folder(parser: argparse.ArgumentParser) -> None:
@@ -69,18 +92,27 @@ def _commands_of(parser: argparse.ArgumentParser) -> Command:
         dest="command", required=True, metavar="COMMAND", prog=parser.prog
     )
 
-    def command(name: str, text: str, usage: str) -> argparse.ArgumentParser:
+    def command(name: str, text: str, usage: str, **options: Any) -> argparse.ArgumentParser:
         description = f"{text[0].upper()}{text[1:]}."
         return commands.add_parser(
-            name, help=text, description=description, usage=f"%(prog)s {usage}", allow_abbrev=False
+            name,
+            help=text,
+            description=description,
+            usage=f"%(prog)s {usage}",
+            allow_abbrev=False,
+            **options,
         )
 
     return command
 
 
 def _add_straightening(command: Command) -> None:
+    own_defaults = {"argument_default": argparse.SUPPRESS}  # Those of the Python function.
     straighten = command(
-        "straighten", "write upright copies of photos", "PATH [PATH ...] [--out DIR] [options]"
+        "straighten",
+        "write upright copies of photos",
+        "PATH [PATH ...] [--out DIR] [options]",
+        **own_defaults,
     )
     add = straighten.add_argument
     add("paths", nargs="+", metavar="PATH", help="a photo, or a folder of them")
@@ -101,12 +133,17 @@ def _add_straightening(command: Command) -> None:
     train = upright("train", "learn from upright photos, with no labels", "--dataset DIR [options]")
     train.add_argument("--dataset", metavar="DIR", help="a folder of upright photos")
     _add_run_folder(train)
-    own = {field.name for field in dataclasses.fields(UprightConfig)} - set(_DATA)
-    _add_settings(train, {*own, "skip_unreadable"}, UprightConfig)
-    train.set_defaults(command="train_upright")
+    _add_settings(train, ["skip_unreadable"], StraightenerConfig)
+    for name in ("model", "split", "fit"):
+        group = StraightenerConfig.groups()[name]
+        _add_settings(train.add_argument_group(group.TITLE), group.flags(), StraightenerConfig)
+    train.set_defaults(command="train:main_upright")
 
     evaluate = upright(
-        "evaluate", "turn upright photos, and measure the errors", "[RUN] [--dataset DIR] [options]"
+        "evaluate",
+        "turn upright photos, and measure the errors",
+        "[RUN] [--dataset DIR] [options]",
+        **own_defaults,
     )
     add = evaluate.add_argument
     add("--dataset", metavar="DIR", help="upright photos (default: the run's test split)")
@@ -117,7 +154,10 @@ def _add_straightening(command: Command) -> None:
     evaluate.set_defaults(command="evaluate_upright")
 
     retrieve = upright(
-        "retrieve", "measure retrieval with turned queries", "[RUN] --dataset DIR [options]"
+        "retrieve",
+        "measure retrieval with turned queries",
+        "[RUN] --dataset DIR [options]",
+        **own_defaults,
     )
     retrieve.add_argument(
         "--dataset", required=True, metavar="DIR", help="photos named as in Holidays"
@@ -126,11 +166,11 @@ def _add_straightening(command: Command) -> None:
     retrieve.add_argument(
         "--step", type=int, metavar="N", help="degrees between angles (default: 30)"
     )
-    retrieve.set_defaults(command="evaluate_retrieval")
+    retrieve.set_defaults(command="retrieve")
 
     export = upright("export", "write a straightener as a SavedModel", "[RUN] --out DIR")
     export.add_argument("--out", required=True, metavar="DIR", help="a folder of numbered versions")
-    export.set_defaults(command="export_upright")
+    export.set_defaults(command="export:main_upright")
     for each in (evaluate, retrieve):
         each.add_argument("--out", metavar="DIR", help="for the results (default: in evaluations/)")
     for each in (evaluate, retrieve, export):
@@ -171,7 +211,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_training(study)
 
     evaluate = command("evaluate", "score a run, or compare several", "RUN [RUN ...] [options]")
-    evaluate.add_argument("runs", nargs="+", metavar="RUN", help="a run folder")
+    evaluate.add_argument("runs", nargs="+", action=_RUN, metavar="RUN", help="a run folder")
     evaluate.add_argument(
         "--angles", action="store_true", help="turn each image through the circle"
     )
@@ -180,10 +220,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_settings(evaluate, ["views", "positive"])
     outside = evaluate.add_argument_group("an outside set, in place of the run's test split")
-    _add_settings(outside, set(_DATA) - {"bands", "nodata"})
+    _add_settings(outside, DataSettings.flags().keys() - {"bands", "nodata"})
 
     predict = command("predict", "classify files and folders", "RUN PATH [PATH ...] [options]")
-    predict.add_argument("run", metavar="RUN", help="a run folder, or an exported .onnx file")
+    predict.add_argument(
+        "run", action=_RUN_OR_FILE, metavar="RUN", help="a run folder, or an exported .onnx file"
+    )
     predict.add_argument("paths", nargs="+", metavar="PATH", help="an image, or a folder of them")
     predict.add_argument("--csv", metavar="FILE", help="write the table here (default: print it)")
     predict.add_argument("--heatmaps", metavar="DIR", help="paint the evidence over each image")
@@ -192,8 +234,13 @@ def build_parser() -> argparse.ArgumentParser:
     export = command(
         "export", "write a run's model in another format", "RUN --format FORMAT --out PATH"
     )
-    export.add_argument("run", metavar="RUN", help="a run folder")
-    export.add_argument("--format", required=True, metavar="savedmodel|onnx|tflite")
+    export.add_argument("run", action=_RUN, metavar="RUN", help="a run folder")
+    export.add_argument(
+        "--format",
+        required=True,
+        action=_checked(lambda name: match_name(name, FORMATS, "format")),
+        metavar="|".join(FORMATS),
+    )
     export.add_argument(
         "--out", required=True, metavar="PATH", help="a new file, or a folder of versions"
     )
@@ -203,13 +250,16 @@ def build_parser() -> argparse.ArgumentParser:
     _add_settings(export, ["views"])
 
     inspect = command("inspect", "show what training would read", "DATA [options]")
-    inspect.add_argument("dataset", metavar="DATA", help="as for `recnn train --dataset`")
+    inspect.add_argument(
+        "dataset", action=_setting("dataset"), metavar="DATA", help="as for `recnn train --dataset`"
+    )
     inspect.add_argument(
         "--sheet", metavar="FILE", help="the contact sheet (default: NAME-contact-sheet.jpg)"
     )
     _add_settings(
         inspect,
-        {*_DATA, "field", "image_size", "seed", "test_fraction", "val_fraction"} - {"dataset"},
+        {*DataSettings.flags(), "field", "image_size", "seed", "test_fraction", "val_fraction"}
+        - {"dataset"},
     )
 
     scene = command(
@@ -217,7 +267,9 @@ def build_parser() -> argparse.ArgumentParser:
         "tile a large image or GeoTIFF into a map of classes",
         "RUN SCENE --out FILE [options]",
     )
-    scene.add_argument("run", metavar="RUN", help="a run folder, or an exported .onnx file")
+    scene.add_argument(
+        "run", action=_RUN_OR_FILE, metavar="RUN", help="a run folder, or an exported .onnx file"
+    )
     scene.add_argument("scene", metavar="SCENE", help="the large image")
     scene.add_argument("--out", required=True, metavar="FILE", help="the class map, a new GeoTIFF")
     scene.add_argument(
@@ -227,11 +279,11 @@ def build_parser() -> argparse.ArgumentParser:
         "--stride", type=int, metavar="N", help="pixels between tiles (default: the tile)"
     )
     _add_settings(scene, ["views"])
-    scene.set_defaults(command="map_scene")
 
     _add_straightening(command)
 
     cache = command("cache", "show or clear the cache of resized images", "[clear]")
     cache.add_argument("action", nargs="?", choices=("list", "clear"), default="list")
-    command("backbones", "list the backbones", "")
+    cache.set_defaults(command="listings:main_cache")
+    command("backbones", "list the backbones", "").set_defaults(command="listings:main_backbones")
     return parser

@@ -1,1 +1,1 @@
-"""source -> manifest -> records -> split -> batches."""
+"""source -> manifest -> TFRecords -> split -> tf.data. Only `batches` loads TensorFlow."""

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..config import DataOptions
 from ..errors import UserError, listing
+from ..settings import ClassifierConfig
 from .manifest import Manifest, Sample
-from .reading import Reading
-from .records import Records, open_records
+from .preprocess import ImageSpec
+from .records import Records
 from .split import units_of
 
 
@@ -23,17 +23,19 @@ class Dataset:
     rows: np.ndarray  # Each sample's record.
     problems: list[tuple[str, str]]
     notes: list[str]
+    positive: str | None = None
 
     @property
-    def facts(self) -> np.ndarray:
-        return np.asarray(self.records.facts[self.rows])
+    def classes(self) -> list[str]:
+        return sorted({sample.label for sample in self.samples})
+
+    @property
+    def info(self) -> np.ndarray:
+        return np.asarray(self.records.info[self.rows])
 
     @property
     def copies(self) -> np.ndarray:
         return np.asarray(self.records.copies[self.rows])
-
-    def images(self, indices: np.ndarray, compact: bool = False) -> np.ndarray:
-        return self.records.batch(self.rows[indices], compact)
 
     def labels(self, classes: list[str]) -> np.ndarray:
         number = {name: index for index, name in enumerate(classes)}
@@ -68,21 +70,21 @@ class Dataset:
 
 def open_dataset(
     manifest: Manifest,
-    reading: Reading,
+    spec: ImageSpec,
     adopt_kind: bool = False,
     meanwhile: Callable[[], object] = lambda: None,
 ) -> Dataset:
-    """Reads a manifest's images. With `adopt_kind` they decide the reading's bands and depth."""
+    """Reads a manifest's images. With `adopt_kind` they decide the spec's bands and depth."""
     paths = [sample.path for sample in manifest.samples]
-    records = open_records(paths, reading, manifest.name, meanwhile)
+    records = Records(paths, spec, manifest.name, meanwhile)
     if adopt_kind:
         # If the last band is data in many files, it is data where it happens to look like a mask.
-        if records.facts["alpha_kept"].mean() > 0.1:
-            reading = dataclasses.replace(reading, alpha_is_band=True)
-            bands = records.facts["bands"][records.readable()]
+        if records.info["alpha_kept"].mean() > 0.1:
+            spec = dataclasses.replace(spec, alpha_is_band=True)
+            bands = records.info["bands"][records.readable()]
             if bands.min() < bands.max():
-                records = open_records(paths, reading, manifest.name)
-            records.reading = reading
+                records = Records(paths, spec, manifest.name)
+            records.spec = spec
         records.adopt_usual_kind()
     problems = records.problems()
     rows = [row for row in range(len(paths)) if row not in problems]
@@ -93,11 +95,13 @@ def open_dataset(
         np.array(rows, int),
         manifest.problems + [(paths[row], problems[row]) for row in sorted(problems)],
         list(manifest.notes),
+        manifest.positive,
     )
 
 
-def reading_for(options: DataOptions, size: int, field: str) -> Reading:
-    return Reading(size, field, options.bands, options.nodata)
+def spec_for(config: ClassifierConfig) -> ImageSpec:
+    data = config.data
+    return ImageSpec(config.model.image_size, config.rotation.field, data.bands, data.nodata)
 
 
 def duplicate_notes(sets: list[list[Sample]]) -> list[str]:
@@ -118,8 +122,8 @@ def size_note(dataset: Dataset) -> list[str]:
     from sklearn.tree import DecisionTreeClassifier
 
     order = np.random.default_rng(0).permutation(len(dataset.samples))[:4000]
-    facts = dataset.facts[order]
-    sizes = np.stack([facts["height"], facts["width"], facts["height"] / facts["width"]], 1)
+    info = dataset.info[order]
+    sizes = np.stack([info["height"], info["width"], info["height"] / info["width"]], 1)
     labels = np.array([dataset.samples[index].label for index in order])
     half, classes = len(order) // 2, len(set(labels))
     if half < 5 * classes or set(labels[:half]) != set(labels[half:]) or not np.ptp(sizes, 0).any():

@@ -50,10 +50,10 @@ def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def find_copies(
-    facts: np.ndarray, thumbnails: np.ndarray, read: Callable[[int], np.ndarray | None]
+    info: np.ndarray, thumbnails: np.ndarray, read: Callable[[int], np.ndarray | None]
 ) -> np.ndarray:
     """A label for each image, shared by its copies."""
-    _, originals, exact = np.unique(facts["fingerprint"], return_index=True, return_inverse=True)
+    _, originals, exact = np.unique(info["fingerprint"], return_index=True, return_inverse=True)
     first, second = _candidates(thumbnails[originals].astype("float32"))
     limit = min(_MOST_COPIES, max(2, len(originals) // 8))
     clusters = components(len(originals), first, second)
@@ -61,7 +61,7 @@ def find_copies(
     confirmed = [
         (a, b)
         for a, b in zip(first[apart], second[apart], strict=True)
-        if _same_picture(read(originals[a]), read(originals[b]), facts["contrast"][originals[a]])
+        if _same_picture(read(originals[a]), read(originals[b]), info["contrast"][originals[a]])
     ]
     return components(len(originals), *np.array(confirmed, int).reshape(-1, 2).T)[exact]
 

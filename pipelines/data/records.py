@@ -1,199 +1,169 @@
-"""Resized images in sharded TFRecords, cached by content and settings, with random access."""
+"""A list of files as resized images in cached TFRecords.
+
+A record is found by its file's content and the `ImageSpec`, whichever set it was first decoded for.
+So only new and changed images are decoded, and those whose records are damaged.
+"""
 
 import dataclasses
+import functools
 import importlib.util
-import io
+import json
 import os
-import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-import joblib
 import numpy as np
-import xxhash
 
-from .. import storage
-from ..console import progress
-from ..errors import ImageError, UserError
-from . import cache, shards
-from .duplicates import find_copies
-from .reading import Reading, read_bytes
+from ..console import progress, say
+from ..errors import ImageError
+from ..images.decode import read_bytes
+from . import cache, shards, tfrecord
+from .duplicates import THUMBNAIL_SIZE, find_copies
+from .preprocess import ImageSpec
 
-# joblib warns of unused results when a build is interrupted, which the user already knows.
-warnings.filterwarnings("ignore", r"\d+ tasks ", UserWarning, "joblib")
-
-_LAYOUT = 1  # Raise it whenever decoding, resizing or the shards change.
-_SHARD_FILES, _SHARD_SOURCE_BYTES = 512, 4_000_000
+_VERSION = 2  # Raise it whenever decoding, resizing, the shards or the search for copies change.
 
 
 class Records:
-    """One record for each path that could be read. Labels and splits are not part of it."""
+    """A row for each path. Labels and splits are no part of it.
 
-    def __init__(self, folder: Path, reading: Reading) -> None:
-        self.folder, self.reading = folder, reading
-        self.facts = np.load(folder / "facts.npy")
-        self._places = self.facts[["shard", "offset", "stored_as", "bands"]]
-        self._all_bytes = not (self.facts["stored_as"] == b"f").any()
-        self.failures = {
-            int(i): why for i, why in storage.read_json(folder / "failures.json").items()
-        }
+    Attributes:
+        info: each row's `shards.IMAGE_INFO`. Its `shard` counts in `files`.
+        offsets: the byte of that file at which each row's record starts.
+        failures: the cause for each row that has no record.
+    """
 
-    @property
-    def key(self) -> str:
-        return self.folder.parent.name
+    def __init__(
+        self,
+        paths: list[str],
+        spec: ImageSpec,
+        name: str,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`meanwhile` is called while images are being decoded, if any have to be."""
+        self.spec, self.name = spec, name
+        self.info = np.zeros(len(paths), shards.IMAGE_INFO)
+        self.thumbnails = np.zeros((len(paths), THUMBNAIL_SIZE, THUMBNAIL_SIZE), "float16")
+        self.files: list[str] = []
+        self.offsets = np.zeros(len(paths), "int64")
+        self._contents, self.failures = _content_hashes(paths, name)
+        extras = [bool(importlib.util.find_spec(module)) for module in ("pillow_heif", "pydicom")]
+        self._group = cache.digest(
+            _VERSION, extras, dataclasses.replace(spec, channels=3, deep=False)
+        )
 
-    @property
+        def build(folder: Path, rows: np.ndarray) -> cache.Index:
+            new = [paths[row] for row in rows]
+            return shards.write_shards(folder, new, self._contents[rows], spec, meanwhile)
+
+        self._held = cache.look_up(
+            "records",
+            self._group,
+            self._contents,
+            lambda count: f"{name}: {count:,} images at {spec.size} px",
+            build,
+            self._take,
+        )
+
+    def _take(
+        self, entry: cache.Entry, index: cache.Index, rows: np.ndarray, stored: np.ndarray
+    ) -> np.ndarray:
+        """Adopts an entry's records, but for those of a damaged shard, which is removed."""
+        everything = index["info"]
+        info = self.info[rows] = everything[stored]
+        self.thumbnails[rows] = index["thumbnails"][stored]
+        usable, causes = info["bands"] == 0, json.loads(str(index["failures"]))
+        for row, number in zip(rows[usable].tolist(), stored[usable], strict=True):
+            self.failures.setdefault(row, causes[str(number)])
+        counts = np.bincount(everything["shard"][everything["bands"] > 0])
+        recorded = np.flatnonzero(~usable)[np.argsort(info["shard"][~usable], kind="stable")]
+        numbers, starts = np.unique(info["shard"][recorded], return_index=True)
+        for number, own in zip(numbers, np.split(recorded, starts)[1:], strict=True):
+            offsets = tfrecord.intact_offsets(file := shards.shard_file(entry.content, number))
+            if len(offsets) == counts[number]:
+                usable[own] = True
+                self.offsets[rows[own]] = np.array(offsets)[info["position"][own]]
+                self.info["shard"][rows[own]] = len(self.files)
+                self.files.append(str(file))
+            elif file.exists():
+                say(f"Note: {file} is damaged, so its images are decoded again.")
+                file.unlink(missing_ok=True)
+        return np.asarray(usable)
+
+    @functools.cached_property
     def copies(self) -> np.ndarray:
-        """A label for each record, shared by copies of one picture."""
-        return np.asarray(np.load(self.folder / "copies.npy"))
+        """A label for each row, shared by copies of one picture."""
+        labels, readable = len(self.info) + np.arange(len(self.info)), self.readable()
 
-    @property
-    def thumbnails(self) -> np.ndarray:
-        return np.asarray(np.load(self.folder / "thumbnails.npy"))
+        def build(folder: Path, _: np.ndarray) -> cache.Index:
+            described = self.info[readable], self.thumbnails[readable]
+            return {"labels": find_copies(*described, lambda i: self.pixels(readable[i]))}
 
-    def stored(self, index: int) -> np.ndarray:
-        # Read and not mapped: mapped pages would count as memory that grows with the data.
-        (number, offset, kind, bands), size = self._places.item(index), self.reading.size
-        pixels = np.empty((size, size, bands), kind.decode())
-        with io.FileIO(f"{self.folder}/{shards.shard_name(number)}") as shard:
-            shard.seek(offset)
-            if shard.readinto(pixels.data) != pixels.nbytes:
-                raise UserError(f"The cache at {self.folder} is damaged; run `recnn cache clear`.")
-        return pixels
+        def take(entry: cache.Entry, index: cache.Index, *_: np.ndarray) -> bool:
+            labels[readable] = index["labels"]
+            return True
 
-    def batch(self, indices: Iterable[int], compact: bool = False) -> np.ndarray:
-        """Model inputs, [count, size, size, channels], in float32.
+        if len(readable):
+            key = np.array([shards.content_hash(self._contents.tobytes())], "u8")
+            about = f"{self.name}: copies among {len(labels):,} images"
+            cache.look_up("copies", self._group, key, lambda _: about, build, take)
+        return labels
 
-        `compact` keeps them as bytes if the whole set is, which is a quarter as much to move.
-        """
-        depths = self.facts["depth"]
-        images = [self.reading.conform(self.stored(i), depths[i].decode()) for i in indices]
-        return np.stack(images, dtype="uint8" if compact and self._all_bytes else "float32")
+    def pixels(self, row: int) -> np.ndarray:
+        """One image as it is stored, for the search for copies. Models are fed by `batches`."""
+        shard, kind = self.info["shard"][row], self.info["stored_as"][row]
+        content = tfrecord.content_at(self.files[shard], self.offsets[row])
+        return np.frombuffer(content, kind.decode()).reshape(self.spec.size, self.spec.size, -1)
 
     def readable(self) -> np.ndarray:
-        return np.flatnonzero(self.facts["bands"])
+        return np.flatnonzero(self.info["bands"])
 
     def adopt_usual_kind(self) -> None:
-        """Sets the reading's band count and depth to those of most images."""
-        facts = self.facts[self.readable()]
-        bands = np.where(facts["bands"] == 1, 3, facts["bands"])
-        kinds = Counter(zip(bands.tolist(), (facts["depth"] != b"8-bit").tolist(), strict=True))
+        """Sets the spec's band count and depth to those of most images."""
+        info = self.info[self.readable()]
+        bands = np.where(info["bands"] == 1, 3, info["bands"])
+        kinds = Counter(zip(bands.tolist(), (info["depth"] != b"8-bit").tolist(), strict=True))
         for (channels, deep), _ in kinds.most_common(1):
-            self.reading = dataclasses.replace(self.reading, channels=channels, deep=deep)
+            self.spec = dataclasses.replace(self.spec, channels=channels, deep=deep)
 
     def problems(self) -> dict[int, str]:
-        """The cause for each image that is unreadable, or not of the reading's kind."""
-        kinds = self.facts[["bands", "depth", "peak"]].tolist()
+        """The cause for each image that is unreadable, or not of the spec's kind."""
+        kinds: Any = self.info[["bands", "depth", "peak"]].tolist()
         odd = {
             index: cause
             for index, (bands, depth, peak) in enumerate(kinds)
-            if (cause := self.reading.mismatch(bands, depth.decode(), peak))
+            if (cause := self.spec.mismatch(bands, depth.decode(), peak))
         }
         return odd | self.failures
 
 
-def open_records(
-    paths: list[str], reading: Reading, name: str, meanwhile: Callable[[], object] = lambda: None
-) -> Records:
-    """The records of these files, built on all cores if the cache lacks them.
+def _content_hashes(paths: list[str], name: str) -> tuple[np.ndarray, dict[int, str]]:
+    """Each file's, and the cause for each that cannot be read, which counts as empty.
 
-    `meanwhile` is called while the workers decode, if they have to.
+    A file whose name, size and change times are as before is not read again.
     """
-    extras = [bool(importlib.util.find_spec(module)) for module in ("pillow_heif", "pydicom")]
-    settings = (_LAYOUT, extras, dataclasses.replace(reading, channels=3, deep=False))
-    description = f"{name}: {len(paths):,} images at {reading.size} px"
-    stamp, sizes = stamp_of(paths)
+    failures, contents = {}, np.zeros(len(paths), "u8")
 
-    def hash_contents(folder: Path) -> None:
-        hashes = (_content(path) for path in progress("Checking files", len(paths), paths))
-        np.save(folder / "contents.npy", np.fromiter(hashes, "u8"))
-
-    # Files whose size and change times are as before need not be read again to know their content.
-    stamped = cache.ensure(
-        "stamps", stamp, f"{name}: hashes of {len(paths):,} files", hash_contents
-    )
-    contents = np.load(stamped / "contents.npy")
-    key = cache.digest(settings, xxhash.xxh3_128_hexdigest(contents.tobytes()))
-
-    def build(folder: Path) -> None:
-        _build(folder, paths, sizes, contents, reading, meanwhile)
-
-    return Records(cache.ensure("records", key, description, build), reading)
-
-
-def stamp_of(paths: list[str]) -> tuple[str, list[int]]:
-    """A hash of the files' names, sizes and change times, and their sizes."""
-    stamp, sizes = xxhash.xxh3_128(), []
-    for path in paths:
+    def read(row: int) -> int:
         try:
-            stat = os.stat(path)  # noqa: PTH116 (three times as fast as through a Path)
-            state = (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
-        except OSError:
-            state = (0, 0, 0, 0)
-        stamp.update(ascii((path, state)).encode())
-        sizes.append(state[0])
-    return stamp.hexdigest(), sizes
+            return shards.content_hash(read_bytes(paths[row]))
+        except ImageError as error:
+            failures[row] = str(error)
+            return shards.content_hash(b"")
 
+    def build(folder: Path, rows: np.ndarray) -> cache.Index:
+        files = progress("Checking files", len(rows), rows.tolist())
+        return {"contents": np.fromiter(map(read, files), "u8")}
 
-def _content(path: str) -> int:
-    try:
-        return shards.content_hash(read_bytes(path))
-    except ImageError:
-        return 0
+    def take(entry: cache.Entry, index: cache.Index, rows: np.ndarray, stored: np.ndarray) -> bool:
+        contents[rows] = index["contents"][stored]
+        return True
 
-
-def _shard_ranges(sizes: list[int]) -> Iterator[slice]:
-    start = total = 0
-    for end, size in enumerate(sizes, 1):
-        total += size
-        if end - start == _SHARD_FILES or total >= _SHARD_SOURCE_BYTES or end == len(sizes):
-            yield slice(start, end)
-            start, total = end, 0
-
-
-def _build(
-    folder: Path,
-    paths: list[str],
-    sizes: list[int],
-    contents: np.ndarray,
-    reading: Reading,
-    meanwhile: Callable[[], object],
-) -> None:
-    ranges = list(_shard_ranges(sizes))
-    pool = joblib.Parallel(
-        min(joblib.cpu_count(), len(ranges)),
-        backend="loky",
-        return_as="generator",
-        batch_size=1,
-        initializer=shards.leave_with_parent,
-        initargs=(os.getpid(),),
-    )
-    results = pool(
-        joblib.delayed(shards.write_shard)(folder, number, paths[part], reading)
-        for number, part in enumerate(ranges)
-    )
-    meanwhile()
-    facts, thumbnails = np.zeros(len(paths), shards.FACTS), []
-    failures: dict[int, str] = {}
-    with progress("Reading images", len(paths)) as bar:
-        for part, (facts[part], shard_thumbnails, shard_failures) in zip(
-            ranges, results, strict=True
-        ):
-            thumbnails.append(shard_thumbnails)
-            failures |= {part.start + position: why for position, why in shard_failures.items()}
-            bar.update(part.stop - part.start)
-    if len(changed := np.flatnonzero(facts["content"] != contents)):
-        raise UserError(f"{paths[changed[0]]} changed while it was being read; try again.")
-    np.save(folder / "facts.npy", facts)
-    np.save(folder / "thumbnails.npy", np.concatenate(thumbnails))
-    storage.write_json(folder / "failures.json", failures)
-
-    records = Records(folder, reading)
-    readable = records.readable()
-    copies = len(paths) + np.arange(len(paths))
-    if len(readable):
-        copies[readable] = find_copies(
-            facts[readable], records.thumbnails[readable], lambda i: records.stored(readable[i])
-        )
-    np.save(folder / "copies.npy", copies)
+    stamps = (shards.content_hash(os.fsencode(f"{path}{cache.stamp(path)}")) for path in paths)
+    keys = np.fromiter(stamps, "u8")
+    cache.look_up("stamps", "", keys, lambda n: f"{name}: hashes of {n:,} files", build, take)
+    for row in np.flatnonzero(contents == shards.content_hash(b"")).tolist():
+        contents[row] = read(row)  # A fault of the disk or the network may have passed.
+    return contents, failures

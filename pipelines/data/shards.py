@@ -1,32 +1,37 @@
-"""Decodes a list of files into one TFRecord shard. This runs in worker processes.
+"""Decodes image files into TFRecord shards, on all cores."""
 
-Each record is a serialised TensorProto, which `tf.io.parse_tensor` reads. The framing is written
-here because TensorFlow's own writer would cost every worker three seconds and 500 MB to import.
-"""
-
+import json
 import os
 import signal
-import struct
 import threading
 import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
-import google_crc32c
+import joblib
 import numpy as np
 import xxhash
-from tensorboard.compat.proto import tensor_pb2, types_pb2
 
-from ..errors import ImageError
+from ..console import progress
+from ..errors import ImageError, UserError
+from ..images.decode import read_bytes
+from . import cache, tfrecord
 from .duplicates import THUMBNAIL_SIZE, describe
-from .reading import Reading, depth_of, peak_of, read_bytes
+from .preprocess import ImageSpec, depth_of, peak_of
 
-# What is known of each file. `offset` is where its pixels start in its shard.
-FACTS = np.dtype(
+# joblib warns of unused results when a build is interrupted, which the user already knows.
+warnings.filterwarnings("ignore", r"\d+ tasks ", UserWarning, "joblib")
+
+_SHARD_FILES, _SHARD_SOURCE_BYTES = 512, 4_000_000
+
+# What is known of each file. One that cannot be decoded has no bands, and no record.
+IMAGE_INFO = np.dtype(
     [
-        ("content", "u8"),
         ("shard", "i4"),
-        ("offset", "i8"),
-        ("stored_as", "S1"),
+        ("position", "i4"),
+        ("stored_as", "S1"),  # NumPy's letter for the type of its record's values.
         ("height", "i4"),
         ("width", "i4"),
         ("bands", "i4"),
@@ -40,15 +45,64 @@ FACTS = np.dtype(
 )
 
 
-def shard_name(number: int) -> str:
-    return f"images-{number:05d}.tfrecord"
+def shard_file(folder: Path, number: int) -> Path:
+    return folder / f"images-{number:05d}.tfrecord"
 
 
 def content_hash(data: bytes) -> int:
     return xxhash.xxh3_64_intdigest(data)
 
 
-def leave_with_parent(parent: int) -> None:
+def write_shards(
+    folder: Path,
+    paths: list[str],
+    contents: np.ndarray,
+    spec: ImageSpec,
+    meanwhile: Callable[[], object],
+) -> cache.Index:
+    """Returns each file's `info` and thumbnail, and as JSON the cause for each that failed.
+
+    `contents` are the hashes that the files must still have. `meanwhile` is called while they are
+    being decoded.
+    """
+    ranges = list(_shard_ranges([cache.stamp(path)[0] for path in paths]))
+    pool = joblib.Parallel(
+        min(joblib.cpu_count(), len(ranges)),
+        backend="loky",
+        return_as="generator",
+        batch_size=1,
+        initializer=_leave_with_parent,
+        initargs=(os.getpid(),),
+    )
+    results = pool(
+        joblib.delayed(write_shard)(folder, number, paths[part], contents[part], spec)
+        for number, part in enumerate(ranges)
+    )
+    meanwhile()
+    info, thumbnails = np.zeros(len(paths), IMAGE_INFO), []
+    failures: dict[int, str] = {}
+    with progress("Reading images", len(paths)) as bar:
+        for part, (info[part], own_thumbnails, own_failures) in zip(ranges, results, strict=True):
+            thumbnails.append(own_thumbnails)
+            failures |= {part.start + number: why for number, why in own_failures.items()}
+            bar.update(part.stop - part.start)
+    return {
+        "info": info,
+        "thumbnails": np.concatenate(thumbnails),
+        "failures": json.dumps(failures),
+    }
+
+
+def _shard_ranges(sizes: list[int]) -> Iterator[slice]:
+    start = total = 0
+    for end, size in enumerate(sizes, 1):
+        total += size
+        if end - start == _SHARD_FILES or total >= _SHARD_SOURCE_BYTES or end == len(sizes):
+            yield slice(start, end)
+            start, total = end, 0
+
+
+def _leave_with_parent(parent: int) -> None:
     """Ends this worker once the process that started it is gone, as after SIGKILL."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to report.
 
@@ -60,44 +114,31 @@ def leave_with_parent(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _checksummed(data: bytes) -> bytes:
-    crc = google_crc32c.value(data)
-    return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
-
-
-def _record(pixels: np.ndarray) -> bytes:
-    kind = types_pb2.DT_UINT8 if pixels.dtype == np.uint8 else types_pb2.DT_FLOAT
-    shape = {"dim": [{"size": side} for side in pixels.shape]}
-    tensor = tensor_pb2.TensorProto(dtype=kind, tensor_shape=shape, tensor_content=pixels.tobytes())
-    payload = tensor.SerializeToString()
-    return _checksummed(struct.pack("<Q", len(payload))) + _checksummed(payload)
-
-
 def write_shard(
-    folder: Path, number: int, paths: list[str], reading: Reading
+    folder: Path, shard: int, paths: list[str], contents: np.ndarray, spec: ImageSpec
 ) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
-    """Returns the facts, the thumbnails, and the cause for each position that failed."""
-    facts = np.zeros(len(paths), FACTS)
+    """This runs in a worker process."""
+    info = np.zeros(len(paths), IMAGE_INFO)
     thumbnails = np.zeros((len(paths), THUMBNAIL_SIZE, THUMBNAIL_SIZE), "float16")
-    failures = {}
-    with (folder / shard_name(number)).open("wb") as shard:
-        for position, path in enumerate(paths):
-            try:
+    failures: dict[int, str] = {}
+
+    def records() -> Iterator[np.ndarray]:
+        for number, path in enumerate(paths):
+            data = b""
+            with suppress(ImageError):
                 data = read_bytes(path)
-                facts["content"][position] = content = content_hash(data)
-                decoded = reading.open(data)
+            if content_hash(data) != contents[number]:
+                raise UserError(f"{path} changed while it was being read; try again.")
+            try:
+                decoded = spec.open(data)
             except ImageError as error:
-                failures[position] = str(error)
+                failures[number] = str(error)
                 continue
-            pixels = reading.resized(decoded)
-            shard.write(_record(pixels))
-            fingerprint, contrast, thumbnails[position] = describe(pixels)
-            facts[position] = (
-                content,
-                number,
-                shard.tell()
-                - 4
-                - pixels.nbytes,  # The pixels end the payload, before its checksum.
+            pixels = spec.resized(decoded)
+            fingerprint, contrast, thumbnails[number] = describe(pixels)
+            info[number] = (
+                shard,
+                number - len(failures),
                 pixels.dtype.char,
                 *decoded.pixels.shape,
                 depth_of(decoded.pixels),
@@ -107,4 +148,7 @@ def write_shard(
                 fingerprint,
                 contrast,
             )
-    return facts, thumbnails, failures
+            yield pixels
+
+    tfrecord.write(shard_file(folder, shard), records())
+    return info, thumbnails, failures

@@ -1,1 +1,1 @@
-"""Metrics, the angle sweep, comparisons and the report."""
+"""Testing a classifier or a straightener: figures, plots and the report."""

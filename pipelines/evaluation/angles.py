@@ -8,13 +8,22 @@ from typing import Any
 import numpy as np
 
 from ..data.dataset import Dataset
-from ..data.decode import Decoded
-from ..data.reading import depth_of
+from ..data.preprocess import depth_of
+from ..images.decode import Decoded
+from ..images.transforms import resaved, shifted, turned
 from ..inference.predictor import Predictor
-from ..runtime import in_batches
-from .perturb import FILLS, resaved, shifted, turned
+from ..parallel import in_batches
 
 RANDOM_REPEATS = 5
+FILLS = {"reflect": "reflected corners", "black": "black corners"}
+CHANGES = {
+    "upright": "None",
+    "quarter_turn": "Quarter turn",
+    "random_reflect": "Random angle, reflected corners",
+    "random_black": "Random angle, black corners",
+    "resave": "JPEG re-save",
+    "shift": "Shift of two pixels",
+}
 # From an image and its number in the set to the image that the model is shown.
 Change = Callable[[Decoded, int], Decoded]
 
@@ -60,7 +69,7 @@ def stability(predictor: Predictor, dataset: Dataset, views: int | None = None) 
     groups = {f"random_{fill}": _random_turns(len(labels), fill) for fill in FILLS}
     groups["quarter_turn"] = [lambda image, _: turned(image, 90, "black")]
     groups["shift"] = [lambda image, _: shifted(image)]
-    if not predictor.reading.deep and predictor.reading.channels == 3:
+    if not predictor.engine.spec.deep and predictor.engine.spec.channels == 3:
         groups["resave"] = [lambda image, _: resaved(image)]
     changes = [change for group in groups.values() for change in group]
     edges = np.cumsum([len(group) for group in groups.values()])[:-1]
@@ -112,15 +121,13 @@ def _answers(
     predictor: Predictor, dataset: Dataset, changes: Sequence[Change], views: int | None, pose: bool
 ) -> np.ndarray:
     """Class indices, [changes, images]. Each file is decoded once."""
-    (run, size), reading = predictor.engine.runner(views, pose), predictor.reading
+    (run, size), spec = predictor.engine.runner(views, pose), predictor.engine.spec
 
     def answer(rows: np.ndarray) -> np.ndarray:
-        image = reading.open(dataset.samples[rows[0]].path)
-        image = dataclasses.replace(image, nodata=reading.nodata) if image.nodata is None else image
+        image = spec.open(dataset.samples[rows[0]].path)
+        image = dataclasses.replace(image, nodata=spec.nodata) if image.nodata is None else image
         depth = depth_of(image.pixels)
-        shown = [
-            reading.conform(reading.resized(change(image, rows[0])), depth) for change in changes
-        ]
+        shown = [spec.conform(spec.resized(change(image, rows[0])), depth) for change in changes]
         batches = np.array_split(np.stack(shown, dtype="float32"), -(-len(shown) // size))
         return np.concatenate([run(batch)["index"] for batch in batches])
 

@@ -1,59 +1,45 @@
-"""The numbers behind the report's charts. The template turns them into SVG."""
+"""The plots of a classifier: for its report, for files and for TensorBoard."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
 from sklearn import metrics as sk
 
+from .. import plots
+from .angles import FILLS
 from .metrics import calibration_bins
-from .scoring import Scored
 
-# The plotting area inside a 340 by 250 drawing.
-LEFT, RIGHT, TOP, BOTTOM = 50, 326, 10, 208
-_MOST_POINTS = 300
+_SIZE_INCHES, _MOST_NAMED = (4.0, 3.0), 100
 
 
-@dataclass
-class Chart:
+class Chart(NamedTuple):
     title: str
-    x_label: str
-    caption: str = ""
-    diagonal: bool = False
-    x_ticks: list[tuple[float, str]] = field(default_factory=list)
-    y_ticks: list[tuple[float, str]] = field(default_factory=list)
-    series: list[tuple[str, list[tuple[float, float]]]] = field(default_factory=list)
+    svg: str
+    caption: str
 
 
-def _ticks(low: float, high: float, whole: bool = False) -> np.ndarray:
-    from matplotlib.ticker import MaxNLocator
-
-    if high - low < 1e-9:
-        low, high = (low - 0.1, high) if low > 0.1 and not whole else (low, low + 1)
-    return np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10], integer=whole).tick_values(low, high))
-
-
-def line_chart(chart: Chart, lines: dict[str, tuple[Any, Any]], unit_square: bool = False) -> Chart:
-    xs, ys = (np.concatenate([line[axis] for line in lines.values()]) for axis in (0, 1))
-    x_ticks = _ticks(0, 1) if unit_square else _ticks(xs.min(), xs.max(), whole=True)
-    y_ticks = _ticks(0, 1) if unit_square else _ticks(ys.min(), ys.max())
-
-    def across(values: Any) -> list[float]:
-        return list(np.interp(values, x_ticks[[0, -1]], (LEFT, RIGHT)).round(1).tolist())
-
-    def up(values: Any) -> list[float]:
-        return list(np.interp(values, y_ticks[[0, -1]], (BOTTOM, TOP)).round(1).tolist())
-
-    chart.x_ticks = list(zip(across(x_ticks), (f"{tick:.4g}" for tick in x_ticks), strict=True))
-    chart.y_ticks = list(zip(up(y_ticks), (f"{tick:.4g}" for tick in y_ticks), strict=True))
-    for name, (x, y) in lines.items():
-        points = list(zip(across(x), up(y), strict=True))
-        if len(points) > _MOST_POINTS:  # Keep one point a pixel.
-            points = list({(round(a), round(b)): (a, b) for a, b in points}.values())
-        chart.series.append((name, points))
-    return chart
+def _chart(
+    title: str,
+    x_label: str,
+    lines: Mapping[str, tuple[Any, Any]],
+    caption: str = "",
+    diagonal: bool | None = None,
+) -> Chart:
+    """Unless `diagonal` is None it shows the unit square, with or without that line."""
+    axes = Figure(_SIZE_INCHES).add_axes((0.15, 0.15, 0.82, 0.82), xlabel=x_label)
+    plots.draw_lines(axes, lines, fontsize="small", loc="best")
+    if diagonal is not None:
+        axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    else:
+        axes.locator_params("x", integer=True, min_n_ticks=1, nbins=6)
+        axes.locator_params("y", nbins=5)
+    if diagonal:
+        axes.plot([0, 1], [0, 1], "--", color="#cccccc", zorder=1)
+    return Chart(title, plots.as_svg(axes.figure), caption)
 
 
 def learning_charts(history: Sequence[dict[str, float]]) -> list[Chart]:
@@ -63,74 +49,105 @@ def learning_charts(history: Sequence[dict[str, float]]) -> list[Chart]:
         "rotation_loss": "Rotation loss",
         "accuracy": "Accuracy",
     }
+    splits = {"training": "", "validation": "val_"}
     return [
-        line_chart(
-            Chart(title, "epoch"),
-            {
-                name: (epochs, [row[prefix + key] for row in history])
-                for name, prefix in (("training", ""), ("validation", "val_"))
-            },
+        _chart(
+            title,
+            "epoch",
+            {n: (epochs, [row[p + key] for row in history]) for n, p in splits.items()},
         )
         for key, title in titles.items()
     ]
 
 
-def ranking_charts(scored: Scored) -> list[Chart]:
-    """ROC, precision-recall and calibration."""
-    probabilities, per_class = scored.outputs["probabilities"], scored.metrics["per_class"]
+def ranking_charts(
+    labels: np.ndarray, probabilities: np.ndarray, test: dict[str, Any]
+) -> list[Chart]:
+    """ROC, precision-recall and calibration. `test` is what `metrics.summarise` gave."""
+    per_class, classes = test["per_class"], list(test["per_class"])
     ranked = sorted(
         (n for n in per_class if per_class[n]["auc"] is not None), key=lambda n: per_class[n]["auc"]
     )
     cases, caption = {}, "Each class against the rest."
-    if len(scored.classes) > 2:
-        truth = scored.labels[:, None] == np.arange(len(scored.classes))
+    if len(classes) > 2:
+        truth = labels[:, None] == np.arange(len(classes))
         cases["all classes pooled"] = (truth.ravel(), probabilities.ravel())
         caption = "Each class against the rest: all pooled, and the hardest three."
-    if positive := scored.metrics.get("positive_class"):
+    if positive := test.get("positive_class"):
         ranked, caption = (
             [name for name in ranked if name == positive],
             f"Positive class: {positive}.",
         )
     for name in ranked[:3]:
-        index = scored.classes.index(name)
-        cases[name] = (scored.labels == index, probabilities[:, index])
+        index = classes.index(name)
+        cases[name] = (labels == index, probabilities[:, index])
 
     charts = []
     if cases:
         roc = {name: sk.roc_curve(*case)[:2] for name, case in cases.items()}
         recall = {name: sk.precision_recall_curve(*case)[1::-1] for name, case in cases.items()}
         charts += [
-            line_chart(
-                Chart("ROC: true positive rate", "false positive rate", caption, True), roc, True
-            ),
-            line_chart(Chart("Precision", "recall", caption), recall, True),
+            _chart("ROC: true positive rate", "false positive rate", roc, caption, diagonal=True),
+            _chart("Precision", "recall", recall, caption, diagonal=False),
         ]
-    said, seen, counts = zip(*calibration_bins(scored.labels, probabilities), strict=True)
+    said, seen, counts = zip(*calibration_bins(labels, probabilities), strict=True)
     caption = f"Images in each point, from the left: {', '.join(f'{n:,}' for n in counts)}."
-    chart = Chart("Calibration: how often right", "top probability", caption, True)
-    return [*charts, line_chart(chart, {"observed": (said, seen)}, True)]
+    title, observed = "Calibration: how often right", {"observed": (said, seen)}
+    return [*charts, _chart(title, "top probability", observed, caption, diagonal=True)]
 
 
-def polar_chart(sweep: dict[str, Any]) -> dict[str, Any]:
-    """Accuracy as the radius, in a drawing of radius 100 about the origin."""
-    rows = sweep["angles"]
-    fills = {"reflect": "reflected corners", "black": "black corners"}
-    lowest = min(row[fill]["accuracy"] for row in rows for fill in fills if fill in row)
-    # A small sample gets a wider scale, so that one image does not look like a collapse.
-    floor = max(0.0, math.floor(10 * (lowest - max(0.05, 10 / sweep["images"]))) / 10)
-
-    def point(angle: float, accuracy: float) -> tuple[float, float]:
-        radius = 100 * (accuracy - floor) / (1 - floor)
-        return round(radius * math.cos(math.radians(angle)), 1), round(
-            -radius * math.sin(math.radians(angle)), 1
-        )
-
+def _by_angle(
+    rows: list[dict[str, Any]], figure: str, unit: float = 1
+) -> dict[str, tuple[Any, Any]]:
+    angles = [row["angle"] * unit for row in rows]
     return {
-        "rings": [(50 * ring, f"{floor + (1 - floor) * ring / 2:.0%}") for ring in range(3)],
-        "spokes": [(angle, point(angle, 1)) for angle in range(0, 360, 45)],
-        "series": [
-            (name, [point(row["angle"], row[fill]["accuracy"]) for row in rows])
-            for fill, name in fills.items()
-            if fill in rows[0]
-        ],
+        name: (angles, [100 * row[fill][figure] for row in rows])
+        for fill, name in FILLS.items()
+        if fill in rows[0]
     }
+
+
+def polar_chart(sweep: dict[str, Any]) -> str:
+    """Accuracy as the radius."""
+    lines = _by_angle([*sweep["angles"], sweep["angles"][0]], "accuracy", math.pi / 180)
+    lowest = min(min(values) for _, values in lines.values())
+    # A small sample gets a wider scale, so that one image does not look like a collapse.
+    floor = max(0, 10 * math.floor((lowest - max(5, 1000 / sweep["images"])) / 10))
+    axes: Any = Figure((4.0, 4.0)).add_axes((0.12, 0.16, 0.76, 0.76), polar=True)
+    plots.draw_lines(
+        axes, lines, fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2
+    )
+    rings = [floor, (floor + 100) / 2, 100]
+    axes.set_rlim(floor, 100 + (100 - floor) / 20)
+    axes.set_rgrids(rings, [f"{ring:.0f}%" for ring in rings], 68)
+    return plots.as_svg(axes.figure)
+
+
+def angle_figure(sweep: dict[str, Any]) -> Figure:
+    figure = Figure((9, 3.4), 120, layout="constrained")
+    titles = {"accuracy": "Accuracy (%)", "changed": "Answers changed (%)"}
+    for axes, (name, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        plots.draw_lines(axes, _by_angle(sweep["angles"], name))
+        axes.set(
+            title=title, xlabel="Turn of the original image (degrees)", xticks=range(0, 361, 45)
+        )
+    return figure
+
+
+def confusion_picture(labels: np.ndarray, guesses: np.ndarray, classes: list[str]) -> Image.Image:
+    """Rows are true classes and columns answers, shaded by their share of the row."""
+    counts = sk.confusion_matrix(labels, guesses, labels=np.arange(len(classes)))
+    shade = np.sqrt(counts / counts.sum(1, keepdims=True).clip(1))
+    side = max(3.2, 0.22 * min(len(classes), _MOST_NAMED))
+    margin = 1.6 / (side + 1.7)
+    axes = Figure((side + 1.7,) * 2, 90).add_axes((margin, margin, 0.99 - margin, 0.99 - margin))
+    axes.imshow(shade, "Blues", vmin=0, vmax=1, interpolation="nearest")
+    axes.figure.text(0.01, 0.01, "rows: true class\ncolumns: answer", color="grey")
+    if len(classes) <= _MOST_NAMED:
+        names = [plots.plain(name, 18) for name in classes]
+        axes.set_xticks(range(len(names)), names, rotation=90)
+        axes.set_yticks(range(len(names)), names)
+        for row, column in zip(*np.nonzero(counts), strict=True):
+            ink = "white" if shade[row, column] > 0.6 else "black"
+            axes.text(column, row, counts[row, column], color=ink, size=8, ha="center", va="center")
+    return plots.as_picture(axes.figure)

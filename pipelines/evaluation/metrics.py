@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.stats import binomtest
 from sklearn import metrics as sk
 
-from ..inference.outputs import Outputs
+from ..inference.engine import Outputs
 
 RESAMPLES = 1000
 _Z = 1.959964
@@ -146,3 +147,24 @@ def _intervals(
         if low < high:  # An AUC of 1 in every resample says nothing of its uncertainty.
             intervals[name] = [float(low), float(high)]
     return intervals
+
+
+def paired_test(differences: np.ndarray, units: np.ndarray) -> dict[str, Any]:
+    """The mean of per-image differences in being right, its 95% interval, and a p-value.
+
+    The test flips the sign of whole units. For units of one image that is McNemar's exact test.
+    """
+    draws = [weights @ differences / weights.sum() for weights in resampled_weights(units)]
+    totals = np.bincount(units, differences)
+    totals = totals[totals != 0]
+    if np.all(np.abs(totals) == 1):
+        p_value = binomtest(int((totals > 0).sum()), len(totals)).pvalue if len(totals) else 1.0
+    else:
+        random = np.random.default_rng(0)
+        flipped = np.array([random.choice([-1, 1], len(totals)) @ totals for _ in range(9999)])
+        p_value = (1 + np.sum(np.abs(flipped) >= abs(totals.sum()))) / 10_000
+    return {
+        "difference": float(differences.mean()),
+        "interval": np.percentile(draws, [2.5, 97.5]).tolist(),
+        "p_value": float(p_value),
+    }

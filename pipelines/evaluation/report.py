@@ -1,127 +1,74 @@
-"""`report.html`: one page with no script and nothing to fetch."""
+"""What every evaluation ends with: its headline figures, and `report.html`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image, ImageOps
-
 from .. import storage
-from ..inference.heatmaps import overlay
-from ..inference.predictor import Predictor
-from ..pages import data_url, render
-from ..run_folder import RunFolder
-from . import charts
-from .perturb import turned
-from .scoring import Scored
+from ..console import table
+from ..pages import render
 
-_MISTAKES, _PICTURE_SIDE, _MOST_IN_MATRIX = 12, 224, 150
-CHANGES = {
-    "upright": "None",
-    "quarter_turn": "Quarter turn",
-    "random_reflect": "Random angle, reflected corners",
-    "random_black": "Random angle, black corners",
-    "resave": "JPEG re-save",
-    "shift": "Shift of two pixels",
+# The name and the format of each main figure.
+_OF_CLASSIFIERS = {
+    "accuracy": ("Accuracy", "{:.1%}"),
+    "balanced_accuracy": ("Balanced accuracy", "{:.1%}"),
+    "sensitivity": ("Sensitivity (positive: {positive_class})", "{:.1%}"),
+    "specificity": ("Specificity (positive: {positive_class})", "{:.1%}"),
+    "auc": ("AUC{of_classes}", "{:.4f}"),
+    "log_loss": ("Log loss", "{:.3f}"),
+}
+_OF_STRAIGHTENERS = {
+    "mean_error": ("Mean error", "{:.2f}°"),
+    "median_error": ("Median error", "{:.2f}°"),
+    "within_2": ("Within 2°", "{:.1%}"),
+    "within_5": ("Within 5°", "{:.1%}"),
+    "within_10": ("Within 10°", "{:.1%}"),
+    "evaluations": ("Evaluations a photo", "{:.1f}"),
+    "seconds_per_photo": ("Time a photo", "{:.3f} s"),
+    "turned_brought_within_5": ("Turned photos that straighten brings within 5°", "{:.1%}"),
+    "upright_changed": ("Upright photos that it changes by over 2°", "{:.2%}"),
+    "calibration_error": ("Calibration error", "{:.3f}"),
 }
 
 
-def headline(metrics: dict[str, Any]) -> list[tuple[str, str, str]]:
+@dataclass(frozen=True)
+class Evaluation:
+    folder: Path
+    metrics: dict[str, Any]  # As in `metrics.json`.
+
+
+def headline(test: dict[str, Any]) -> list[tuple[str, str, str]]:
     """The main figures as text: name, value and interval."""
-    positive = f" (positive: {metrics.get('positive_class')})"
-    figures = (
-        ("accuracy", "Accuracy", ".1%"),
-        ("balanced_accuracy", "Balanced accuracy", ".1%"),
-        ("sensitivity", f"Sensitivity{positive}", ".1%"),
-        ("specificity", f"Specificity{positive}", ".1%"),
-        ("auc", "AUC" if len(metrics["per_class"]) == 2 else "AUC, mean of classes", ".4f"),
-        ("log_loss", "Log loss", ".3f"),
-    )
+    words = test | {"of_classes": ", mean of classes" * (len(test.get("per_class", ())) > 2)}
     return [
         (
-            name,
-            f"{metrics[key]:{style}}",
-            " to ".join(f"{v:{style}}" for v in metrics["intervals"].get(key, [])),
+            name.format_map(words),
+            style.format(test[key]),
+            " to ".join(map(style.format, test.get("intervals", {}).get(key, []))),
         )
-        for key, name, style in figures
-        if metrics.get(key) is not None
+        for key, (name, style) in (
+            _OF_STRAIGHTENERS if "photos" in test else _OF_CLASSIFIERS
+        ).items()
+        if test.get(key) is not None
     ]
+
+
+def summary(test: dict[str, Any]) -> str:
+    """The headline figures as a table for the terminal."""
+    tested = (
+        f"{test['photos']:,} turned photos"
+        if "photos" in test
+        else f"{test['images']:,} test images"
+    )
+    lines = [table([(f"On {tested}", "", "95% interval" * ("intervals" in test)), *headline(test)])]
+    if len(test.get("per_class", ())) == 2 and "positive_class" not in test:
+        lines.append("For sensitivity and specificity, name the positive class with --positive.")
+    return "\n".join(lines)
 
 
 def write_report(
-    file: Path,
-    run: RunFolder,
-    predictor: Predictor,
-    scored: Scored,
-    results: dict[str, Any],
-    notes: list[str],
-    views: int | None = None,
+    folder: Path, template: str, title: str, test: dict[str, Any], **more: Any
 ) -> None:
-    matrix = np.array(scored.metrics["confusion_matrix"])
-    mistakes = matrix * (1 - np.eye(len(matrix), dtype=int))
-    worst = np.argsort(-mistakes, None, kind="stable")[: min(8, np.count_nonzero(mistakes))]
-    config = run.config()
-    page = render(
-        "evaluation/report.html.jinja",
-        run=run.name,
-        config=config,
-        views=views or config.views,
-        dataset=scored.dataset.name,
-        notes=notes,
-        results=results,
-        test=scored.metrics,
-        classes=scored.classes,
-        headline=headline(scored.metrics),
-        learning=charts.learning_charts(results["history"]),
-        ranking=charts.ranking_charts(scored),
-        polar=charts.polar_chart(results["angles"]),
-        area=charts,
-        changes=CHANGES,
-        matrix=matrix.tolist() if len(matrix) <= _MOST_IN_MATRIX else None,
-        confusions=[(*divmod(int(cell), len(matrix)), mistakes.flat[cell]) for cell in worst],
-        mistakes=_mistakes(predictor, scored, views),
-        turns=_turns(predictor, scored, views),
-    )
-    storage.write_text(file, page)
-
-
-def _embedded(picture: Image.Image | None) -> str:
-    return "" if picture is None else data_url(ImageOps.contain(picture, (_PICTURE_SIDE,) * 2))
-
-
-def _mistakes(predictor: Predictor, scored: Scored, views: int | None) -> list[dict[str, Any]]:
-    wrong = np.flatnonzero(scored.outputs["index"] != scored.labels)
-    surest = wrong[np.argsort(-scored.outputs["confidence"][wrong], kind="stable")][:_MISTAKES]
-    samples = [scored.dataset.samples[index] for index in surest]
-    answers = predictor.stream([sample.path for sample in samples], views, keep_image=True)
-    return [
-        {
-            "name": "/".join(Path(sample.path).parts[-2:]),
-            "truth": sample.label,
-            "label": answer.label,
-            "confidence": answer.confidence,
-            "picture": _embedded(answer.picture),
-            "heat": _embedded(overlay(answer, _PICTURE_SIDE)),
-        }
-        for sample, answer in zip(samples, answers, strict=True)
-        if not answer.error
-    ]
-
-
-def _turns(predictor: Predictor, scored: Scored, views: int | None) -> dict[str, Any]:
-    """The image of median confidence, so neither the best case nor the worst, at eight angles."""
-    order = np.argsort(scored.outputs["confidence"], kind="stable")
-    sample = scored.dataset.samples[order[len(order) // 2]]
-    original, angles = predictor.reading.open(sample.path), range(0, 360, 45)
-    answers = predictor.stream(
-        [turned(original, a, "reflect") for a in angles], views, keep_image=True
-    )
-    return {
-        "name": "/".join(Path(sample.path).parts[-2:]),
-        "truth": sample.label,
-        "answers": [
-            (angle, answer, _embedded(overlay(answer, _PICTURE_SIDE)))
-            for angle, answer in zip(angles, answers, strict=True)
-            if not answer.error
-        ],
-    }
+    """One page, with no script and nothing to fetch."""
+    page = render(template, title=title, test=test, headline=headline(test), **more)
+    storage.write_text(folder / "report.html", page)

@@ -1,1 +1,1 @@
-"""Prediction and export."""
+"""Trained models at work: classifiers, their heatmaps, and straighteners."""

@@ -1,60 +1,72 @@
-"""Runs a Keras classifier over batches of prepared images."""
+"""What runs a classifier on prepared images, and the engine that does so without TensorFlow."""
 
-import functools
-from typing import Any
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Protocol, TypeAlias
 
-from keras_recnn import Classifier
+import numpy as np
 
-from ..data.reading import Reading
-from ..runtime import frozen
-from .outputs import Outputs, Runner
+from ..data.preprocess import ImageSpec
+from ..errors import UserError, import_extra
+from ..parallel import batches_in_flight, cores
+from ..runs.folder import FORMAT_VERSION
+
+Outputs: TypeAlias = dict[str, np.ndarray]
+# A thread-safe function from prepared images to their outputs, and the batch size that suits it.
+Runner: TypeAlias = tuple[Callable[[np.ndarray], Outputs], int]
+
+ANSWER = ("probabilities", "index", "confidence", "unfamiliar_score", "unfamiliar")
+CARD_KEY = "keras_recnn"  # Of the JSON in an exported file's metadata.
 
 
-class KerasEngine:
-    """The model's weights are taken as they are when a graph is first needed."""
+def join(batches: Iterable[Outputs], names: Iterable[str]) -> Outputs:
+    """Keeps the named outputs of each batch, end to end."""
+    kept: dict[str, list[np.ndarray]] = {name: [] for name in names}
+    for batch in batches:
+        for name, parts in kept.items():
+            parts.append(batch[name])
+    return {name: np.concatenate(parts) for name, parts in kept.items()}
 
-    def __init__(self, model: Classifier) -> None:
-        self.model = model
-        self.classes = model.class_names
-        self.positive = model.decision.positive
-        self.reading = Reading.from_dict(model.metadata["reading"])
-        self.usual_side = model.metadata["usual_side"]
-        self._graphs: dict[tuple[int, bool], Any] = {}
 
-    @functools.cached_property
-    def trunk(self) -> Any:
-        """Traced once, for every graph that contains it."""
-        return frozen(self.model.trunk.variables, self.model.trunk, self.model.input_shape[1:])
+class Engine(Protocol):
+    classes: list[str]
+    positive: str | None
+    spec: ImageSpec
+    usual_side: int
 
-    def graph(self, views: int | None = None, pose: bool = True) -> Any:
-        """`Classifier.analyse` as a TensorFlow function with no variables."""
-        enabled = self.model.pose.enabled
-        key = (views or self.model.views, pose and enabled)
-        if key not in self._graphs:
-            analyse = functools.partial(self.model.analyse, views=key[0], trunk=self.trunk)
-            in_trunk = set(map(id, self.model.trunk.variables))
-            variables = [each for each in self.model.variables if id(each) not in in_trunk]
-            self.model.pose.enabled = key[1]
-            try:
-                self._graphs[key] = frozen(variables, analyse, self.model.input_shape[1:])
-            finally:
-                self.model.pose.enabled = enabled
-        return self._graphs[key]
+    def runner(self, views: int | None = None, pose: bool = True) -> Runner: ...
+
+
+class OnnxEngine:
+    """An exported file on ONNX Runtime."""
+
+    def __init__(self, path: Path) -> None:
+        runtime = import_extra("onnxruntime", "onnx")
+        options = runtime.SessionOptions()
+        options.log_severity_level = 3
+        # Whole batches side by side use the cores better than threads inside small operations.
+        options.intra_op_num_threads = -(-cores() // batches_in_flight())
+        try:
+            self.session = runtime.InferenceSession(
+                path, options, providers=["CPUExecutionProvider"]
+            )
+            card = json.loads(self.session.get_modelmeta().custom_metadata_map[CARD_KEY])
+        except Exception as error:  # ONNX Runtime's errors share no other base.
+            raise UserError(f"{path} is damaged, or was not written by `recnn export`.") from error
+        if card["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{path} was made by a newer keras-recnn; upgrade it.")
+        self.classes, self.positive, self.views = card["classes"], card["positive"], card["views"]
+        self.spec, self.usual_side = ImageSpec.from_dict(card["reading"]), card["usual_side"]
 
     def runner(self, views: int | None = None, pose: bool = True) -> Runner:
-        """A thread-safe function from a batch to its outputs, and the batch size that suits it."""
-        graph = self.graph(views, pose)
-        return lambda images: as_arrays(graph(images)), batch_size(self.model, views)
+        if views not in (None, self.views) or not pose:
+            raise UserError(
+                f"This file was exported with --views {self.views}; export it again to change that."
+            )
+        names = [*ANSWER, "embedding"]
 
+        def run(images: np.ndarray) -> Outputs:
+            return dict(zip(names, self.session.run(names, {"images": images}), strict=True))
 
-def as_arrays(tensors: dict[str, Any]) -> Outputs:
-    return {name: tensor.numpy() for name, tensor in tensors.items()}
-
-
-def batch_size(model: Classifier, views: int | None = None) -> int:
-    """Enough images to fill the cores, and few enough that their activations stay in cache."""
-    import tensorflow as tf
-
-    _, size, _, bands = model.input_shape
-    budget = 8 * 192**2 * (8 if tf.config.list_logical_devices("GPU") else 1)
-    return max(1, min(256, budget // (size**2 * -(-bands // 3) * (views or model.views))))
+        return run, max(1, 4 * 192**2 // (self.spec.size**2 * self.views))

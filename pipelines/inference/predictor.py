@@ -2,52 +2,30 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, overload
+from typing import Any, overload
 
 import numpy as np
 from PIL import Image
 
-from ..config import check_settings
-from ..data.decode import Decoded
-from ..data.reading import ImageLike, Reading
-from ..errors import ImageError, UserError, import_extra
-from ..run_folder import RunFolder
-from ..runtime import in_batches, start_tensorflow
-from .heatmaps import Heat, displayable, overlay
-from .outputs import Runner
-
-
-class Engine(Protocol):
-    classes: list[str]
-    positive: str | None
-    reading: Reading
-    usual_side: int
-
-    def runner(self, views: int | None = None, pose: bool = True) -> Runner: ...
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """One image's answer. If it could not be read, `error` says why and the rest is empty."""
-
-    label: str = ""
-    confidence: float = float("nan")
-    probabilities: dict[str, float] = field(default_factory=dict)
-    unfamiliar: bool = False
-    unfamiliar_score: float = float("nan")
-    error: str = ""
-    embedding: np.ndarray | None = field(default=None, repr=False, compare=False)
-    heat: Heat | None = field(default=None, repr=False, compare=False)
-    picture: Image.Image | None = field(default=None, repr=False, compare=False)
+from ..data.preprocess import ImageLike
+from ..errors import ImageError, UserError
+from ..images.decode import Decoded, displayable
+from ..parallel import in_batches
+from ..runs.folder import RunFolder
+from ..settings import check_settings
+from .engine import Engine, OnnxEngine
+from .prediction import Heat, Prediction
 
 
 class Predictor:
-    """Takes paths, encoded bytes, PIL images, and [height, width, bands] arrays of any size."""
+    """Takes paths, encoded bytes, PIL images, and [height, width, bands] arrays of any size.
+
+    `reading` is the model's `ImageSpec`, which opens and prepares an image.
+    """
 
     def __init__(self, engine: Engine) -> None:
-        self.engine, self.classes, self.reading = engine, engine.classes, engine.reading
+        self.engine, self.classes, self.reading = engine, engine.classes, engine.spec
 
     @overload
     def predict(
@@ -67,7 +45,7 @@ class Predictor:
 
     def heatmap(self, image: ImageLike, views: int | None = None) -> Image.Image:
         """The image, with the evidence for its label painted over it."""
-        return overlay(next(self._strict([image], views, keep_image=True)))
+        return next(self._strict([image], views, keep_image=True)).heatmap()
 
     def _strict(
         self, images: Any, views: int | None, keep_image: bool = False
@@ -96,7 +74,7 @@ class Predictor:
                 try:
                     image = images[row]
                     decoded = image if isinstance(image, Decoded) else self.reading.open(image)
-                    picture = displayable(decoded, self.reading) if keep_image else None
+                    picture = displayable(decoded, self.reading.nodata) if keep_image else None
                     ready[row] = (self.reading.prepare(decoded), decoded.pixels.shape[:2], picture)
                 except ImageError as error:
                     answers[row] = Prediction(error=str(error))
@@ -140,29 +118,8 @@ def load_run(path: str | os.PathLike[str]) -> Predictor:
     if given.suffix.lower() in (".onnx", ".keras") and not given.is_file():
         raise UserError(f"There is no model at {given}.")
     if given.suffix.lower() == ".onnx":
-        from .onnx_engine import OnnxEngine
-
         return Predictor(OnnxEngine(given))
     file = given if given.suffix.lower() == ".keras" else RunFolder.finished_at(given).model_file
-    model = load_model(file)
-    from keras_recnn import Classifier
+    from .keras_engine import KerasEngine  # It loads TensorFlow.
 
-    from .engine import KerasEngine
-
-    if not isinstance(model, Classifier):
-        raise UserError(f"{file} is not a classifier that keras-recnn trained.")
-    return Predictor(KerasEngine(model))
-
-
-def load_model(file: Path) -> Any:
-    start_tensorflow()
-    import keras
-
-    import keras_recnn  # noqa: F401 (registers the layers)
-
-    try:
-        return keras.saving.load_model(file, compile=False)
-    except Exception as error:  # Archives, JSON and HDF5 each fail in their own way.
-        if "keras_hub" in str(error):
-            import_extra("keras_hub", "hub")
-        raise UserError(f"{file} is missing or damaged ({type(error).__name__}).") from error
+    return Predictor(KerasEngine.load(file))

@@ -1,6 +1,5 @@
 """From a study's entry in the catalogue to the settings of each of its arms."""
 
-import dataclasses
 import functools
 import importlib.util
 import tomllib
@@ -9,13 +8,23 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from ..config import Config, DataOptions, backbone_catalogue, flag, named_set
 from ..errors import UserError, match_name
-from ..training.recipes import RECIPES, resolve
+from ..settings import (
+    ClassifierConfig,
+    DataSettings,
+    SplitSettings,
+    backbone_catalogue,
+    flag,
+    named_set,
+    resolve,
+)
 
 _DATA_AND_SPLIT = {
-    *(field.name for field in dataclasses.fields(DataOptions)),
-    *("seed", "test_fraction", "val_fraction", "ignore_groups", "positive"),
+    *DataSettings.flags(),
+    *SplitSettings.flags(),
+    "seed",
+    "ignore_groups",
+    "positive",
 }
 
 
@@ -65,22 +74,20 @@ def _arm(
         untrained = "quoted from the paper"
     if backbone := entry.get("settings", {}).get("backbone"):
         record = backbone_catalogue()[backbone]
-        size = settings.get("image_size") or RECIPES[settings["recipe"]].get(
-            "image_size", Config.image_size
-        )
+        size = ClassifierConfig.from_flat(settings).model.image_size
         settings["image_size"] = record.get("size") or min(size, record.get("max_size", size))
         if not record.keys() & {"hub", "file"}:
             settings["weights"] = "none"
         if "file" in record:
             file = Path(
-                given.get("data_dir", Config.data_dir), "weights", record["file"]
+                given.get("data_dir", DataSettings.data_dir), "weights", record["file"]
             ).absolute()
             settings["weights"] = str(file)
             untrained = "" if file.is_file() else f"needs weights/{file.name} in --data-dir"
         if record.get("builder") == "swin" and not importlib.util.find_spec("keras_hub"):
             untrained = "needs the `hub` extra"
     if not untrained:
-        settings["learning_rate"] = resolve(settings).learning_rate * entry.get("rate", 1)
+        settings["learning_rate"] = resolve(settings).fit.learning_rate * entry.get("rate", 1)
     return Arm(
         entry["name"], settings, None if against == entry["name"] else against, entry, untrained
     )

@@ -2,53 +2,52 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
-import keras
 import numpy as np
 
-from keras_recnn import build_backbone
-
 from .. import storage
-from ..config import Config
+from ..backend import frozen, keras
+from ..data.batches import images_of
 from ..data.dataset import Dataset
-from ..evaluation import angles, images
-from ..inference.engine import KerasEngine
-from ..inference.predictor import Predictor, load_run
-from ..run_folder import RunFolder
-from ..runtime import frozen
-from ..training.assembly import build_head
+from ..evaluation import angles, selection
+from ..inference.keras_engine import KerasEngine
+from ..inference.predictor import Predictor
+from ..runs.folder import RunFolder
+from ..settings import ClassifierConfig
+from ..training.classifier.model import build_head
+
+from keras_recnn import build_backbone
 
 _TURNED_IMAGES, _SHOWN_IMAGES = 500, 6
 _COST_SIZE, _COST_BATCH, _COST_ROUNDS = 224, 4, 5
 
 
-def _opened(run: RunFolder) -> tuple[Predictor, Dataset]:
-    predictor = load_run(run)
-    manifest = images.own_manifest(run)
-    return predictor, images.usable(manifest, run, predictor, skip=False, own=True)
+def _opened(run: RunFolder) -> tuple[KerasEngine, Dataset]:
+    engine = KerasEngine.load(run.model_file)
+    return engine, selection.usable(selection.own_manifest(run), run, engine, skip=False, own=True)
 
 
 def turning(run: RunFolder) -> dict[str, Any]:
     """Accuracy at every 15° up to a half turn, and at random angles (Fig. 7). It is kept."""
     if not (file := run.path / "turning.json").is_file():
-        predictor, test = _opened(run)
-        sample = angles.sample_of(test, _TURNED_IMAGES)
+        engine, test = _opened(run)
+        predictor, sample = Predictor(engine), angles.sample_of(test, _TURNED_IMAGES)
         sweep = angles.fixed_angles(predictor, sample, None, range(0, 181, 15), ["reflect"])
         fixed = {row["angle"]: row["reflect"]["accuracy"] for row in sweep["angles"]}
         storage.write_json(file, {"fixed": fixed, **angles.at_random_angles(predictor, sample)})
     return dict(storage.read_json(file))
 
 
-def costs(configs: list[Config], classes: int) -> list[dict[str, float]]:
+def costs(configs: list[ClassifierConfig], classes: int) -> list[dict[str, float]]:
     """Parameters and images a second of one whole backbone under each configuration's head.
 
     The heads are timed apart from the trunk, whose noise would hide them.
     """
-    trunk = build_backbone(configs[0].backbone, _COST_SIZE, None)
+    trunk = build_backbone(configs[0].model.backbone, _COST_SIZE, None)
     seconds, found = _seconds(trunk, trunk.input_shape), []
     for config in configs:
-        head = build_head(config, classes, trunk.output_shape)
+        head = build_head(config.ablation, classes, trunk.output_shape)
         weights = (*trunk.trainable_weights, *head.trainable_weights)
         found.append(
             {
@@ -71,10 +70,10 @@ def _seconds(layer: keras.Layer, shape: tuple[Any, ...]) -> float:
 
 def early_maps(run: RunFolder) -> dict[str, Any]:
     """Some test images, the mean of their first rectified map, and how far maps follow edges."""
-    predictor, test = _opened(run)
-    model = cast(KerasEngine, predictor.engine).model
+    engine, test = _opened(run)
+    model = engine.model
     sample = angles.sample_of(test, 10 * _SHOWN_IMAGES)
-    pixels = np.asarray(model.scale(sample.images(np.arange(len(sample.samples)))))
+    pixels = np.asarray(model.scale(images_of(sample)(np.arange(len(sample.samples)))))
     grey = pixels.mean(-1)
     for layer in model.trunk.layers[1:]:
         if len(layer.output.shape) == 4 and layer.output.shape[-1] > pixels.shape[-1]:

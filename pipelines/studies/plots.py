@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..evaluation.plots import save_figure
+from .. import plots
 from .tables import Result
 
 
@@ -17,7 +17,7 @@ def write_plot(
     detail = next((key for key in ("fixed", "classes") if trained and key in trained[0]), None)
     rows = [1.4 + 0.3 * len(results), *[4] * bool(detail or maps)]
     figure = Figure((10, sum(rows)), 110, layout="constrained")
-    figure.suptitle(title)
+    figure.suptitle("\n".join(map(plots.plain, title.splitlines())))
     parts = figure.subfigures(len(rows), 1, False, height_ratios=rows)[:, 0]
     ours, paper = parts[0].subplots(1, 2, sharey=True)
     _dots(ours, [arm.get("accuracy") for arm in results], 100, "C0", "Measured here")
@@ -30,7 +30,7 @@ def write_plot(
         _classes(parts[1].subplots(), trained)
     elif maps:
         _maps(parts[1], maps)
-    save_figure(figure, file)
+    plots.save(figure, file)
 
 
 def _dots(axes: Any, spreads: list[Any], scale: float, colour: str, title: str) -> None:
@@ -45,14 +45,17 @@ def _dots(axes: Any, spreads: list[Any], scale: float, colour: str, title: str) 
 
 
 def _angles(axes: Any, arms: list[Result]) -> None:
-    for arm in arms:
-        accuracies = [100 * each["mean"] for each in arm["fixed"].values()]
-        axes.plot(list(map(int, arm["fixed"])), accuracies, ".-", label=arm["name"])
+    lines = {
+        arm["name"]: (
+            list(map(int, arm["fixed"])),
+            [100 * e["mean"] for e in arm["fixed"].values()],
+        )
+        for arm in arms
+    }
+    plots.draw_lines(axes, lines, loc="center left", bbox_to_anchor=(1, 0.5))
     axes.set(
         xlabel="Turn of the test images (degrees)", ylabel="Accuracy (%)", xticks=range(0, 181, 15)
     )
-    axes.grid(alpha=0.3)
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 
 
 def _classes(axes: Any, arms: list[Result]) -> None:
@@ -61,7 +64,7 @@ def _classes(axes: Any, arms: list[Result]) -> None:
         heights = [100 * each["mean"] for each in arm["classes"].values()]
         axes.bar(np.arange(len(names)) + place * width, heights, width, label=arm["name"])
     middles = np.arange(len(names)) + 0.4 - width / 2
-    axes.set_xticks(middles, names, rotation=60, ha="right", parse_math=False)
+    axes.set_xticks(middles, [plots.plain(name, 30) for name in names], rotation=60, ha="right")
     axes.set(ylabel="Accuracy (%)")
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from scipy import stats
 
-from ..evaluation.protocols import plus_minus
+from .protocols import plus_minus
 
 Result = dict[str, Any]  # One arm's, as in the study's JSON file.
 

@@ -5,24 +5,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import keras
-import tensorflow as tf
+from ..backend import keras, tf
+from ..settings import FitSettings
+from .keras_private import nested_layers
 
-from ..config import Config, RunOptions, backbone_catalogue
 
-
-def training_precision(config: RunOptions) -> str:
+def training_precision(settings: FitSettings, gains_from_bfloat16: bool = True) -> str:
     """For "auto": bfloat16 where the processor has instructions for it, and it is faster."""
-    if config.precision != "auto":
-        return config.precision
-    if (
-        isinstance(config, Config)
-        and config.recipe != "fast"
-        and not backbone_catalogue()[config.backbone].get("bfloat16")
-    ):
-        return "float32"
+    if settings.precision != "auto":
+        return settings.precision
     processor = Path("/proc/cpuinfo")
-    native = processor.is_file() and "avx512_bf16" in processor.read_text("utf-8")
+    native = (
+        gains_from_bfloat16
+        and processor.is_file()
+        and "avx512_bf16" in processor.read_text("utf-8")
+    )
     # Without oneDNN, TensorFlow emulates bfloat16 at a tenth of the speed.
     usable = native and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
     return "mixed_bfloat16" if usable and not tf.config.list_physical_devices("GPU") else "float32"
@@ -42,7 +39,7 @@ def building_in(policy: str) -> Iterator[None]:
 @contextmanager
 def computing_in(model: keras.Model, policy: str) -> Iterator[None]:
     """Lends a float32 model another compute type, for tracing."""
-    layers = list(model._flatten_layers())
+    layers = nested_layers(model)
     for layer in layers:
         layer.dtype_policy = policy
     try:

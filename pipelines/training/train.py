@@ -1,37 +1,39 @@
-"""`recnn train`: from a source of images to a finished run folder."""
+"""The way into any run. It loads nothing heavy until the settings and the folder are sound."""
 
 import os
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from ..config import Config, check_settings
-from ..run_folder import RunFolder
-from .claim import carry_out
-from .recipes import resolve
+from .. import storage
+from ..console import say
+from ..runs.folder import RunFolder
+from ..runs.lock import choose_run, locked
+from ..settings import RunConfig, check_settings
 
 
-def train(
-    dataset: str | os.PathLike[str] | None = None,
-    *,
-    out: str | os.PathLike[str] | None = None,
-    resume: bool = False,
-    **settings: Any,
+def train_run(
+    kind: type[RunConfig],
+    settings: dict[str, Any],
+    out: str | os.PathLike[str] | None,
+    resume: bool,
 ) -> RunFolder:
-    """Trains, calibrates, tests and exports a classifier, and returns its run folder.
+    given = check_settings(settings, kind)
+    run, config = choose_run(kind, given, None if out is None else Path(out), resume)
+    if resume and run.finished:
+        say(f"The run in {run.path} is already finished.")
+        storage.remove(run.checkpoint)
+        return run
+    with locked(run, config, resume):
+        from .prepare import prepare
 
-    Args:
-        dataset: class folders, a label table, a named set or `tfds:NAME`; the demo if None.
-        out: the run folder; a new one under `runs/` if None.
-        resume: continue the run in `out`, or the latest unfinished one, with its own settings.
-        **settings: any field of `Config`, such as `backbone="resnet50"` or `views=4`.
-    """
-    given = check_settings({"dataset": dataset, **settings})
-    return carry_out(given, out, resume, Config, resolve, _train)
+        dataset = prepare(config, run, meanwhile=_load_steps)
+        _load_steps()(config, dataset, run)
+    return run
 
 
-def _train(config: Config, run: RunFolder) -> None:
-    from .preparation import prepare
+def _load_steps() -> Callable[..., None]:
+    """This loads TensorFlow, which takes seconds. The images can be decoded in that time."""
+    from .steps import train_prepared
 
-    prepared = prepare(config, run)
-    from .session import train_prepared  # It needs TensorFlow, which has started by now.
-
-    train_prepared(config, prepared, run)
+    return train_prepared

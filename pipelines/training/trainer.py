@@ -1,42 +1,55 @@
-"""The model that `fit` sees: the trainable part, with its losses and optimiser."""
+"""What `fit` trains: a task, and the model that Keras sees of it."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import keras
-import tensorflow as tf
+from ..backend import keras, tf
+from ..data.batches import steps_per_epoch
+from ..runs.tensorboard import Board
+from ..settings import FitSettings, RunConfig
+from .keras_private import PrebuiltModel
 
-from keras_recnn import ClasswiseCrossentropy
-from keras_recnn.layers import Spotter
-from keras_recnn.models import Head
-
-from ..config import Config, RunOptions
+# Each weight of the model, and its copy in the trainer. Checkpoints store them in this order.
+Pairs = list[tuple[Any, Any]]
 
 
-class Trainer(keras.Model):
-    """What any trainer needs under a strategy. A subclass's `call` gives logits for each term."""
+class Trainer(PrebuiltModel):
+    """A copy of a model's trainable part, with what any of them needs under a strategy."""
 
-    def __init__(self, config: RunOptions, terms: Sequence[str], label: Any, logits: Any) -> None:
-        """`label` and `logits` are one example's, and tell their shapes."""
+    def __init__(self) -> None:
         super().__init__(name="trainer", autocast=False)
-        self.terms, self.l2 = tuple(terms), config.l2
-        self._example = lambda: (tf.constant([label]), tf.constant([logits]))
         self.built = True
 
-    def compile_for(self, config: RunOptions, steps_per_epoch: int, **losses: Any) -> None:
-        rate, decay = schedule(config, steps_per_epoch), config.weight_decay or None
-        if config.optimizer == "adam":
+    def objective(self, labels: Any, outputs: Any, weights: Any) -> tuple[Any, dict[str, Any]]:
+        """The loss to minimise, and each example's value of the figures that are logged."""
+        raise NotImplementedError
+
+    def compile_for(self, settings: FitSettings, steps: int, figures: Sequence[str]) -> None:
+        """Call it once the layers are built. An epoch has this many `steps`."""
+        self.means, self.l2 = [keras.metrics.Mean(name) for name in figures], settings.l2
+        rate, decay = schedule(settings, steps), settings.weight_decay or None
+        if settings.optimizer == "adam":
             optimizer = keras.optimizers.Adam(rate, epsilon=1e-8, weight_decay=decay)
         else:
-            momentum = 0.9 * (config.optimizer == "sgdm")
+            momentum = 0.9 * (settings.optimizer == "sgdm")
             optimizer = keras.optimizers.SGD(rate, momentum, weight_decay=decay)
         optimizer.exclude_from_weight_decay([w for w in self.trainable_weights if len(w.shape) < 2])
-        self.compile(optimizer, jit_compile=False, **losses)
+        self.compile(optimizer, jit_compile=False)
         self.optimizer.build(self.trainable_weights)
 
-    def compute_loss(self, *args: Any, **kwargs: Any) -> Any:
-        loss = super().compute_loss(*args, **kwargs)
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Any:
+        loss, figures = self.objective(y, y_pred, sample_weight)
+        for mean in self.means:
+            mean.update_state(figures[mean.name])
         if not self.l2:
             return loss
         # Not `add_loss`: replicas on one machine share its list, and would count each other's.
@@ -48,87 +61,68 @@ class Trainer(keras.Model):
         # Several workers cannot reduce scalar logs (keras#20585).
         return {name: tf.reshape(value, [1]) for name, value in super().train_step(data).items()}
 
-    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
-        """Keras's own averages a batch over the workers, which fails (keras#20585)."""
-        with self.distribute_strategy.scope():
-            labels, logits = (dict.fromkeys(self.terms, each) for each in self._example())
-            self._compile_loss.build(labels, logits)
-            if self._compile_metrics is not None:
-                self._compile_metrics.build(labels, logits)
+
+class Task(ABC):
+    """One kind of model, as the steps of a run see it.
+
+    Attributes:
+        model: plain float32, built and ready to train. It is what is validated and saved.
+        epoch_size: the number of training examples.
+    """
+
+    config: RunConfig
+    model: keras.Model
+    epoch_size: int
+    times_its_test = False  # If so, nothing may run beside the test.
+
+    @property
+    def steps(self) -> int:
+        return steps_per_epoch(self.epoch_size, self.config.fit.batch_size)
+
+    @abstractmethod
+    def build_trainer(self) -> tuple[Trainer, Pairs]:
+        """A compiled copy of the trainable part. It is called within the strategy's scope."""
+
+    @abstractmethod
+    def load(self, rows: Any, places: Any) -> tf.data.Dataset:
+        """The trainer's input, labels and weights, as `batches.training_batches` asks for them."""
+
+    @abstractmethod
+    def validation_figures(self) -> dict[str, float]:
+        """Of the model as it now is. The least `val_log_loss` picks the best epoch."""
+
+    @abstractmethod
+    def describe(self, figures: dict[str, float]) -> str:
+        """An epoch's validation figures in a few words."""
+
+    def draw_epoch(self, board: Board) -> None:  # noqa: B027 (most tasks have nothing to draw)
+        """Adds pictures of the epoch that has just been validated."""
+
+    @abstractmethod
+    def calibrate(self) -> dict[str, Any]:
+        """Fits what validation images decide after training. Returns entries for `metrics.json`."""
+
+    @abstractmethod
+    def exporter(self) -> Callable[[], object]:
+        """What writes the run's exports. It is called in another thread."""
+
+    @abstractmethod
+    def test(self, results: dict[str, Any], board: Board) -> dict[str, Any]:
+        """Tests the model and reports on it. Returns `results` with the test's."""
 
 
-class ClassifierTrainer(Trainer):
-    """Runs `prepare` on a batch, then the trunk unless its output was cached, then the head."""
-
-    def __init__(
-        self,
-        config: Config,
-        steps_per_epoch: int,
-        prepare: Callable[[dict[str, Any]], Any],
-        trunk: keras.Model | None,
-        head: Head,
-        spotter: Spotter | None,
-    ) -> None:
-        terms = ("classification", "rotation", "spotter")[: 2 if spotter is None else 3]
-        super().__init__(config, terms, 0, [0.0] * head.num_classes)
-        self.prepare, self.trunk, self.head, self.spotter = prepare, trunk, head, spotter
-        self.dropout = config.dropout
-
-        def loss(smoothing: float) -> Any:
-            if config.loss == "classwise":
-                return ClasswiseCrossentropy(smoothing)
-            return lambda labels, logits: keras.losses.categorical_crossentropy(
-                tf.one_hot(tf.cast(tf.reshape(labels, [-1]), tf.int32), head.num_classes),
-                logits,
-                True,
-                smoothing,
-            )
-
-        self.compile_for(
-            config,
-            steps_per_epoch,
-            loss={term: loss(config.label_smoothing * (term != "rotation")) for term in terms},
-            loss_weights={term: config.alpha if term == "rotation" else 1.0 for term in terms},
-            metrics={"classification": [keras.metrics.SparseCategoricalAccuracy("accuracy")]},
-        )
-
-    def call(self, batch: dict[str, Any], training: bool = False) -> dict[str, Any]:
-        features = self.prepare(batch)
-        if self.trunk is not None:
-            features = self.trunk(features, training=training)
-        if training and self.dropout:
-            features = _dropout(features, batch["seeds"], self.dropout)
-        logits = self.head(features)
-        outputs = {"classification": logits[:, 0], "rotation": logits[:, 1]}
-        if self.spotter is not None:
-            # A loss of its own: beside a head that already fits the training images it would get
-            # no gradient.
-            outputs["spotter"] = tf.reduce_sum(self.spotter(features), (1, 2))
-        return outputs
-
-
-def _dropout(features: Any, seeds: Any, rate: float) -> Any:
-    """Each example brings its seed, so masks depend neither on the replicas nor on a restart."""
-    noise = tf.map_fn(
-        lambda seed: tf.random.stateless_uniform(features.shape[1:], seed),
-        seeds,
-        fn_output_signature=tf.float32,
-    )
-    return features * tf.cast(noise >= rate, features.dtype) / (1 - rate)
-
-
-def schedule(config: RunOptions, steps_per_epoch: int) -> Any:
-    if config.schedule == "step":
+def schedule(settings: FitSettings, steps_per_epoch: int) -> Any:
+    if settings.schedule == "step":
         return keras.optimizers.schedules.ExponentialDecay(
-            config.learning_rate, 20 * steps_per_epoch, 0.1, staircase=True
+            settings.learning_rate, 20 * steps_per_epoch, 0.1, staircase=True
         )
-    steps = config.epochs * steps_per_epoch
+    steps = settings.epochs * steps_per_epoch
     warmup = math.ceil(0.15 * steps)
     return keras.optimizers.schedules.CosineDecay(
-        config.learning_rate / 25,
+        settings.learning_rate / 25,
         max(1, steps - warmup),
         0.01,
         "schedule",
-        config.learning_rate,
+        settings.learning_rate,
         warmup,
     )

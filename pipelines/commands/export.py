@@ -1,0 +1,105 @@
+"""`recnn export` and `recnn upright export`: a model in another format, checked in its runtime."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .. import storage
+from ..console import show
+from ..data.manifest import image_files
+from ..data.preprocess import ImageSpec
+from ..errors import ImageError, UserError, match_name
+from ..exports import FORMATS
+from ..exports.converters import write_litert, write_onnx
+from ..exports.saved_model import write_saved_model, write_straightener
+from ..exports.servable import Servable
+from ..inference.keras_engine import KerasEngine
+from ..inference.straightener import load_straightener
+from ..runs.folder import RunFolder
+from ..settings import check_settings
+
+_CHECKED_IMAGES = 32
+
+
+@dataclass(frozen=True)
+class Export:
+    path: Path
+    images_checked: int
+    largest_difference: float
+
+
+def export(
+    run: str | os.PathLike[str],
+    format: str,
+    out: str | os.PathLike[str],
+    views: int | None = None,
+    check_on: str | os.PathLike[str] | None = None,
+) -> Export:
+    """Writes the model to `out`: a new file, or the next numbered version of a SavedModel there.
+
+    Args:
+        check_on: a folder of images to compare the export and the Keras model on. By default they
+            are some of the run's test images.
+    """
+    format, target = match_name(format, FORMATS, "format"), Path(out)
+    views = check_settings({"views": views}).get("views")
+    folder = RunFolder.finished_at(run)
+    if format != "savedmodel" and target.exists():
+        raise UserError(f"{target} exists, and an export overwrites nothing; choose another --out.")
+    if format == "savedmodel" and target.is_file():
+        raise UserError(f"--out needs a folder for a SavedModel, but {target} is a file.")
+    if format == "onnx" and target.suffix.lower() != ".onnx":
+        raise UserError(f"--out needs a name that ends in .onnx, but got {target}.")
+
+    engine = KerasEngine.load(folder.model_file)
+    tests = (
+        [row["path"] for row in folder.rows("test")]
+        if check_on is None
+        else image_files(Path(check_on))
+    )
+    present = [path for path in tests if Path(path).is_file()]
+    some = present[:: -(-len(present) // _CHECKED_IMAGES) or 1]
+    if not (files := [path for path in some if _is_usable(path, engine.spec)]):
+        raise UserError(
+            "There are no images to check the export on; name a folder of some with --check-on."
+        )
+    if format == "savedmodel":
+        target, gap = write_saved_model(Servable.of_classifier(engine, views), target, files)
+    else:
+        write = write_onnx if format == "onnx" else write_litert
+        with storage.atomic(target) as partial:
+            gap = write(Servable.of_classifier(engine, views, "embedding"), partial, files)
+    return Export(target, len(files), gap)
+
+
+def _is_usable(path: str, spec: ImageSpec) -> bool:
+    try:
+        spec.prepare(spec.open(path))
+    except ImageError:
+        return False
+    return True
+
+
+def export_upright(
+    run: str | os.PathLike[str] | None = None,
+    *,
+    out: str | os.PathLike[str],
+    weights: str | os.PathLike[str] | None = None,
+) -> Path:
+    """Writes the next numbered version under `out`, of a run or of the shipped straightener."""
+    if Path(out).is_file():
+        raise UserError(f"--out needs a folder for a SavedModel, but {out} is a file.")
+    return write_straightener(load_straightener(run, weights), Path(out))
+
+
+def main(**options: Any) -> None:
+    done = export(**options)
+    show(
+        f"Wrote {done.path}. On {done.images_checked} images it gives the Keras model's labels, "
+        f"and its probabilities within {done.largest_difference:.1e}."
+    )
+
+
+def main_upright(**options: Any) -> None:
+    show(f"Wrote {export_upright(**options)}.")

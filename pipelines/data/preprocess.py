@@ -1,0 +1,118 @@
+"""The one road from an image to the array that a model takes, for training and prediction alike."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from PIL import Image
+
+from ..errors import ImageError
+from ..images.decode import Decoded, decode, from_pillow, read_bytes
+from .resize import resize
+
+ImageLike: TypeAlias = str | os.PathLike[str] | bytes | np.ndarray | Image.Image
+
+# A 16-bit image with values above this uses the whole 16-bit range, and is no 12-bit one.
+TWELVE_BITS = 4095
+
+
+def depth_of(pixels: np.ndarray) -> str:
+    return {"u1": "8-bit", "u2": "16-bit"}.get(pixels.dtype.str[1:], "float or signed")
+
+
+@dataclass(frozen=True)
+class ImageSpec:
+    """How images are read for one model. It is stored in the model and in each export.
+
+    Attributes:
+        bands: the bands to use, counted from 1, or None for all.
+        nodata: a value that means "missing", beside a GeoTIFF's own, NaN and infinity.
+        channels, deep: what the training images were: the number of bands, with grey counted as
+            three, and whether they had more than 8 bits.
+    """
+
+    size: int
+    field: str = "full"
+    bands: tuple[int, ...] | None = None
+    nodata: float | None = None
+    alpha_is_band: bool = False
+    channels: int = 3
+    deep: bool = False
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "ImageSpec":
+        return cls(**{**values, "bands": values["bands"] and tuple(values["bands"])})
+
+    def open(self, image: ImageLike) -> Decoded:
+        """The image at its own size, with only the chosen bands."""
+        if isinstance(image, Image.Image):
+            decoded = Decoded(from_pillow(image), "PIL")
+        elif isinstance(image, np.ndarray):
+            decoded = Decoded(self._from_array(image), "array")
+        else:
+            data = image if isinstance(image, bytes) else read_bytes(image)
+            decoded = decode(data, self.alpha_is_band or self.bands is not None)
+        return self.choose_bands(decoded)
+
+    def choose_bands(self, decoded: Decoded) -> Decoded:
+        if self.bands is None:
+            return decoded
+        if max(self.bands) > decoded.pixels.shape[-1]:
+            raise ImageError(
+                f"it has {decoded.pixels.shape[-1]} bands, so no band {max(self.bands)}"
+            )
+        chosen = decoded.pixels[..., [band - 1 for band in self.bands]]
+        return Decoded(chosen, decoded.format, decoded.nodata)
+
+    def _from_array(self, array: np.ndarray) -> np.ndarray:
+        if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "uif":
+            raise ImageError(
+                "an array needs numbers shaped [height, width] or [height, width, bands], "
+                f"but got {array.dtype} {list(array.shape)}"
+            )
+        array = np.atleast_3d(array)
+        if self.deep or depth_of(array) != "float or signed":
+            return array
+        if not (array.min() >= 0 and array.max() <= 255) or (
+            array.dtype.kind == "f" and 0 < array.max() <= 1
+        ):
+            raise ImageError(
+                f"the model takes values from 0 to 255, but the array runs from {array.min():g} "
+                f"to {array.max():g}; scale it, or pass uint8"
+            )
+        return np.rint(array).astype("uint8")
+
+    def resized(self, decoded: Decoded) -> np.ndarray:
+        return resize(decoded.pixels, self.size, self.field == "disc", decoded.valid(self.nodata))
+
+    def mismatch(self, bands: int, depth: str, peak: float) -> str | None:
+        """Why a resized image of this kind cannot go into the model, if it cannot."""
+        if bands != self.channels and (bands, self.channels) != (1, 3):
+            return f"it has {bands} bands where {self.channels} are expected"
+        if self.deep and depth == "8-bit":
+            return "it is 8-bit where deeper images are expected, so its scale would be wrong"
+        if not self.deep and depth != "8-bit" and not (depth == "16-bit" and peak > TWELVE_BITS):
+            return f"it is {depth} where 8-bit images are expected, and its scale is unclear"
+        return None
+
+    def divisor(self, depth: str) -> int:
+        """What brings an image of this depth to the model's range."""
+        return 257 if depth == "16-bit" and not self.deep else 1
+
+    def conform(self, resized: np.ndarray, depth: str) -> np.ndarray:
+        """Brings grey to three bands, and a 16-bit image among 8-bit ones to their range."""
+        if (divisor := self.divisor(depth)) != 1:
+            resized = np.rint(resized / np.float32(divisor))
+        return resized if resized.shape[-1] == self.channels else np.repeat(resized, 3, -1)
+
+    def prepare(self, decoded: Decoded) -> np.ndarray:
+        """The model's input: [size, size, channels]."""
+        resized, depth = self.resized(decoded), depth_of(decoded.pixels)
+        if problem := self.mismatch(resized.shape[-1], depth, peak_of(resized)):
+            raise ImageError(problem)
+        return self.conform(resized, depth)
+
+
+def peak_of(resized: np.ndarray) -> float:
+    return float(np.fmax.reduce(resized, None))

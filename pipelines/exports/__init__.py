@@ -1,0 +1,3 @@
+"""SavedModel, ONNX and LiteRT, and the one check that each must pass before it is kept."""
+
+FORMATS = ("savedmodel", "onnx", "tflite")

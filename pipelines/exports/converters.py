@@ -1,0 +1,81 @@
+"""ONNX and LiteRT files. Both take decoded, resized arrays, and hold everything after that."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..backend import quiet_stderr, tf, traced
+from ..errors import import_extra
+from ..inference.engine import CARD_KEY, OnnxEngine, Outputs
+from .servable import Servable
+
+# isort: split
+from tensorflow.lite.python import schema_py_generated as schema
+from tensorflow.lite.tools import flatbuffer_utils
+
+
+def _function(model: Servable, batch: int | None) -> Any:
+    shape = (batch, model.spec.size, model.spec.size, model.spec.channels)
+    return traced(model.answer, tf.TensorSpec(shape, tf.float32, "images"))
+
+
+def _answers(
+    model: Servable, files: Sequence[str], run: Callable[[np.ndarray], Outputs]
+) -> Iterator[tuple[np.ndarray, Outputs]]:
+    """For each file's image, and for a quarter turn of it."""
+    for file in files:
+        image = model.spec.prepare(model.spec.open(file))
+        for each in (image, np.rot90(image)):
+            yield each, run(np.ascontiguousarray(each[None], "float32"))
+
+
+class _Erfc:
+    """TensorFlow's exact GELU uses this operation, which tf2onnx does not know."""
+
+    @classmethod
+    def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
+        one = graph.make_const(f"{node.name}/one", np.ones((), "float32"))
+        erf = graph.make_node("Erf", node.input)
+        node.type = "Sub"
+        graph.replace_inputs(node, [one.output[0], erf.output[0]])
+
+
+def write_onnx(model: Servable, file: Path, files: Sequence[str]) -> float:
+    """Returns the largest difference in probability from the Keras model on the images `files`."""
+    onnx, tf2onnx = import_extra("onnx", "onnx"), import_extra("tf2onnx", "onnx")
+    logging.getLogger("tf2onnx").setLevel(logging.ERROR)
+    import_extra("tf2onnx.handler", "onnx").tf_op("Erfc")(_Erfc)
+    function = _function(model, None)
+    converted, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=18)
+    onnx.helper.set_model_props(converted, {CARD_KEY: model.card_json})
+    onnx.save(converted, file)
+
+    session = OnnxEngine(file).session
+    names = [output.name for output in session.get_outputs()]
+
+    def run(batch: np.ndarray) -> Outputs:
+        return dict(zip(names, session.run(names, {"images": batch}), strict=True))
+
+    return model.check("ONNX", _answers(model, files, run))
+
+
+def write_litert(model: Servable, file: Path, files: Sequence[str]) -> float:
+    """As `write_onnx`. The file takes one image a call, and has built-in operations only."""
+    litert = import_extra("ai_edge_litert.interpreter", "tflite")
+    function = _function(model, 1).get_concrete_function()
+    with quiet_stderr():
+        content = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module()).convert()
+    converted = flatbuffer_utils.read_model_from_bytearray(bytearray(content))
+    entry, buffer = schema.MetadataT(), schema.BufferT()
+    entry.name, entry.buffer = CARD_KEY, len(converted.buffers)
+    buffer.data = np.frombuffer(model.card_json.encode(), "uint8")
+    converted.buffers.append(buffer)
+    converted.metadata = [*(converted.metadata or []), entry]
+    file.write_bytes(flatbuffer_utils.convert_object_to_bytearray(converted))
+
+    with quiet_stderr():
+        runner = litert.Interpreter(str(file)).get_signature_runner()
+        return model.check("LiteRT", _answers(model, files, lambda batch: runner(images=batch)))

@@ -1,0 +1,1 @@
+"""One picture: decoding it, turning it, showing it and writing it again."""

@@ -1,0 +1,90 @@
+"""What is fitted on validation images after training: temperature, operating point, familiarity."""
+
+import math
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import expit, log_softmax, logit, softmax
+
+from .moments import Whitening
+
+from keras_recnn import Classifier
+
+
+def fit_temperature(
+    logits: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> tuple[float, float]:
+    """The temperature with the least log loss, and that loss.
+
+    As in Platt's method, the targets allow for one more mistake than was seen. Without that, a
+    validation set with no mistakes would drive the temperature to zero.
+    """
+    rows = np.arange(len(labels))
+    rivals = np.where(np.eye(logits.shape[1], dtype=bool)[labels], -np.inf, logits).argmax(1)
+    doubt = 0.5 / (len(labels) + 1)
+
+    def loss(log_temperature: float) -> float:
+        log_p = log_softmax(logits.astype("float64") / np.exp(log_temperature), 1)
+        each = (1 - doubt) * log_p[rows, labels] + doubt * log_p[rows, rivals]
+        return float(-np.average(each, weights=weights))
+
+    best = minimize_scalar(loss, bounds=(-5, 9), method="bounded")
+    return float(np.exp(best.x)), float(best.fun)
+
+
+def fit_mix(branches: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weights of two sets of logits, [images, 2, classes], from a few that are tried."""
+    scales = np.array([1 / fit_temperature(branches[:, i], labels, weights)[0] for i in (0, 1)])
+    mixes = [scales * (1 - share, share) for share in (0, 0.25, 0.5, 0.75, 1)]
+    return min(mixes, key=lambda mix: fit_temperature(mix @ branches, labels, weights)[1])
+
+
+def threshold_for(sensitivity: float, positives: np.ndarray, negatives: np.ndarray) -> float:
+    """A threshold on these probabilities at which new positives are caught at this rate or more.
+
+    A new positive falls below the k-th lowest of n seen with probability k / (n + 1). Where even
+    k = 1 is too many, the lowest is used. The threshold then goes halfway down, in log odds, to the
+    next negative, which costs no false alarm that was seen.
+    """
+    misses = max(1, math.floor((1 - sensitivity) * (len(positives) + 1) + 1e-9))
+    highest = np.sort(positives)[misses - 1]
+    below = negatives[negatives < highest]
+    ends = np.clip(
+        np.array([highest, below.max() if below.size else highest], float), 1e-30, 1 - 1e-6
+    )
+    # A little lower still, so that rounding in another runtime cannot drop the positive itself.
+    return float(expit(logit(ends).mean() - 1e-3))
+
+
+def calibrate(
+    model: Classifier,
+    outputs: dict[str, np.ndarray],
+    labels: np.ndarray,
+    class_weights: np.ndarray,
+    sensitivity: float | None,
+) -> None:
+    temperature, _ = fit_temperature(outputs["logits"], labels, class_weights[labels])
+    # Training under class weights shifts the logits by their logarithm; this takes it back.
+    offsets = -np.log(class_weights)
+    model.decision.set_weights([np.array(temperature), offsets])
+    if sensitivity is not None:
+        positive = model.class_names.index(str(model.decision.positive))
+        scores = softmax(outputs["logits"] / temperature + offsets, 1)[:, positive]
+        model.decision.threshold = threshold_for(
+            sensitivity, scores[labels == positive], scores[labels != positive]
+        )
+
+
+def fit_familiarity(model: Classifier, whitening: Whitening, embeddings: np.ndarray) -> None:
+    """Sets the score from the training scatter, and its scale from validation `embeddings`."""
+    layer = model.familiarity
+    geometry = whitening.geometry(layer.sketch_size)
+    layer.set_weights([*geometry, np.zeros(2), np.ones(2), np.array(0)])
+    measures = np.asarray(layer.measures(embeddings))
+    usual, gain = measures.mean(0), 1 / (measures.std(0) + 1e-3)
+    if len(model.class_names) == 2:
+        # Two means lie on one line, so the angle says only that an image is between the classes.
+        usual[1], gain[1] = 10, 1
+    scores = ((measures - usual) * gain).max(1)
+    limit = max(2.0, float(np.quantile(scores, 0.975)))
+    layer.set_weights([*geometry, usual, gain, np.array(limit)])

@@ -1,0 +1,161 @@
+"""From a run's settings to a split data set, recorded in the run folder."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .. import storage
+from ..console import say
+from ..data.dataset import Dataset, duplicate_notes, open_dataset, size_note, spec_for
+from ..data.fingerprints import key_of, key_of_run, save_fingerprints
+from ..data.manifest import SPLITS, Sample
+from ..data.preprocess import ImageSpec
+from ..data.sources import read_source
+from ..data.sources.folders import read_photos
+from ..data.split import DUPLICATE, assign_splits
+from ..errors import ImageError, UserError, match_name
+from ..images.decode import decode, read_bytes
+from ..images.transforms import working_size
+from ..parallel import worker_index
+from ..runs.folder import RunFolder
+from ..settings import ClassifierConfig, RunConfig, StraightenerConfig
+
+_MAX_BANDS = 64
+
+# Something to do while the images are being decoded.
+Meanwhile = Callable[[], object]
+
+
+def prepare(config: Any, run: RunFolder, meanwhile: Meanwhile) -> Dataset:
+    """Every sample of the result has its split."""
+    if isinstance(config, ClassifierConfig):
+        dataset = open_classes(config, meanwhile)
+        meanwhile()  # TensorFlow loads scikit-learn, which the note needs, and loads it faster.
+        dataset.notes += size_note(dataset)
+        classes = {"classes": dataset.classes, "positive": dataset.positive}
+        _record(run, config, dataset, f"{len(dataset.classes)} classes", classes)
+    else:
+        _record(run, config, dataset := _open_photos(config, meanwhile), "upright photos", {})
+    return dataset
+
+
+def open_classes(config: ClassifierConfig, meanwhile: Meanwhile = lambda: None) -> Dataset:
+    manifest, sensitivity, folds = (
+        read_source(config.data),
+        config.classes.sensitivity,
+        config.folds,
+    )
+    if positive := config.classes.positive or manifest.positive:
+        manifest.positive = positive = match_name(positive, manifest.classes, "class")
+    if sensitivity is not None and (positive is None or len(manifest.classes) != 2):
+        raise UserError(
+            "--sensitivity needs two classes, and --positive to say which one it is about."
+        )
+    dataset = open_dataset(manifest, spec_for(config), adopt_kind=True, meanwhile=meanwhile)
+    dataset.require_usable(config.data.skip_unreadable)
+    if folds.ignore_groups:
+        dataset.samples = [sample._replace(group="") for sample in dataset.samples]
+        dataset.notes.append("Ungrouped: one group's images may lie in several splits.")
+    fold = (folds.fold, folds.folds) if folds.fold and folds.folds else None
+    if fold and any(sample.split for sample in dataset.samples):
+        dataset.notes.append(
+            "The folds are drawn from all images; the set's own split is not used."
+        )
+    _split(dataset, config, fold=fold)
+    if positive is not None and positive not in dataset.classes:
+        raise UserError(f"No usable image is left of the positive class {positive!r}.")
+    if dataset.records.spec.channels > _MAX_BANDS:
+        raise UserError(
+            f"The images have {dataset.records.spec.channels} bands, and a model reads at most "
+            f"{_MAX_BANDS}; choose some with --bands."
+        )
+    if sensitivity is not None:
+        dataset.notes += _sensitivity_note(dataset, positive, sensitivity)
+    if config.rotation.pose == "upright" and dataset.records.spec.channels != 3:
+        raise UserError("--pose upright needs photos, with one band or three.")
+    return dataset
+
+
+def _open_photos(config: StraightenerConfig, meanwhile: Meanwhile) -> Dataset:
+    manifest, sides = (
+        read_photos(Path(config.data.dataset), config.model.photos, config.fit.seed),
+        [32],
+    )
+    for sample in manifest.samples[:: -(-len(manifest.samples) // 16)]:
+        with suppress(ImageError):  # It is reported with the others.
+            sides.append(min(decode(read_bytes(sample.path)).pixels.shape[:2]))
+    # Small photos are kept at their own size, to be resampled only once.
+    spec = ImageSpec(min(working_size(config.model.image_size), max(sides)), "disc")
+    dataset = open_dataset(manifest, spec, meanwhile=meanwhile)
+    dataset.require_usable(config.data.skip_unreadable)
+    _split(dataset, config, classes=1)
+    return dataset
+
+
+def _split(dataset: Dataset, config: RunConfig, **how: Any) -> None:
+    """Gives every sample its split. `how` goes to `assign_splits`."""
+    fractions = (config.split.test_fraction, config.split.val_fraction)
+    splits = assign_splits(dataset.samples, dataset.copies, *fractions, config.fit.seed, **how)
+    dataset.samples = [
+        s._replace(split=name) for s, name in zip(dataset.samples, splits, strict=True)
+    ]
+
+
+def _record(
+    run: RunFolder, config: RunConfig, dataset: Dataset, about: str, stored: dict[str, Any]
+) -> None:
+    """Announces a split data set and writes it to the run, with `stored` in its config.json."""
+    duplicates, counts = dataset.duplicate_sets(), Counter(s.split for s in dataset.samples)
+    dataset.notes += duplicate_notes(duplicates)
+    if counts[DUPLICATE]:
+        dataset.notes.append(
+            f"{counts[DUPLICATE]:,} images are left out, as copies of held-out ones."
+        )
+    if dataset.problems:
+        dataset.notes.append(
+            f"{len(dataset.problems):,} files or rows were skipped; see skipped.csv."
+        )
+    sizes = ", ".join(f"{counts[name]:,} {name}" for name in SPLITS)
+    say(f"Data: {dataset.name}, {about}; {sizes}.")
+    for note in dataset.notes:
+        say(f"Note: {note}")
+
+    if not worker_index():
+        if run.has_progress and key_of_run(run) != key_of(dataset):
+            raise UserError(
+                f"The images or labels have changed since the run in {run.path} began; restore "
+                "them, or start a new run."
+            )
+        _write_lists(run, dataset, duplicates)
+        run.write_config(config, {"name": dataset.name, **stored, "notes": dataset.notes})
+
+
+def _sensitivity_note(dataset: Dataset, positive: str | None, wanted: float) -> list[str]:
+    count = sum(sample.label == positive for sample in dataset.split("validation").samples)
+    if not count:
+        raise UserError(f"--sensitivity is set on validation images, but none is {positive!r}.")
+    if count / (count + 1) >= wanted:
+        return []
+    return [
+        f"With {count} positive validation images the operating point can promise a sensitivity "
+        f"of {count / (count + 1):.0%}, not {wanted:.0%}; add images or raise --val-fraction."
+    ]
+
+
+def _write_lists(run: RunFolder, dataset: Dataset, duplicates: list[list[Sample]]) -> None:
+    grouped = any(sample.group for sample in dataset.samples)
+    rows = [("path", "label", "split", "group")]
+    rows += [(s.path, s.label, s.split, s.group) for s in dataset.samples]
+    storage.write_csv(run.split_file, (row if grouped else row[:3] for row in rows))
+    save_fingerprints(run, dataset)
+    copies = [(n, s.path, s.label, s.split) for n, each in enumerate(duplicates, 1) for s in each]
+    for file, header, content in (
+        (run.skipped_file, ("path", "cause"), dataset.problems),
+        (run.duplicates_file, ("set", "path", "label", "split"), copies),
+    ):
+        if content:
+            storage.write_csv(file, [header, *content])
+        else:
+            storage.remove(file)

@@ -1,0 +1,1 @@
+"""A straightener as a task: a head on the cached features of turned views."""

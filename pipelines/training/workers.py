@@ -1,0 +1,43 @@
+"""The devices that a run trains on: one machine's, or those of all the machines in `TF_CONFIG`."""
+
+from ..backend import tf
+from ..errors import UserError
+from ..parallel import worker_index
+
+
+class Workers:
+    """Only several workers open a port. For them, this must be made before any other operation.
+
+    Attributes:
+        index, count: this worker's number, where the chief's is 0, and how many there are.
+        devices: the names of this worker's replicas.
+    """
+
+    def __init__(self) -> None:
+        if tf.config.list_physical_devices("GPU"):
+            tf.config.experimental.enable_op_determinism()
+        if (index := worker_index()) is None:
+            local = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+            self.strategy = tf.distribute.MirroredStrategy([device.name for device in local])
+        else:
+            self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        self.devices: tuple[str, ...] = self.strategy.extended.worker_devices
+        self.replicas: int = self.strategy.num_replicas_in_sync
+        self.index, self.count, self.is_chief = (
+            index or 0,
+            self.replicas // len(self.devices),
+            not index,
+        )
+
+    def gather(self, number: int = 0) -> set[int]:
+        """Waits for all the workers, and returns their numbers, which must be below 2**31."""
+        if self.count == 1:
+            return {number}
+        own = self.strategy.experimental_distribute_values_from_function(
+            lambda _: tf.constant([number])
+        )
+        return set(self.strategy.gather(own, 0).numpy().tolist())
+
+    def require_same(self, number: int, message: str) -> None:
+        if len(self.gather(number)) > 1:
+            raise UserError(message)

@@ -1,1 +1,0 @@
-"""Photos that have an "up": learning it, searching for it, and straightening files."""

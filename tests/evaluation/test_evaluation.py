@@ -1,0 +1,124 @@
+import shutil
+
+import numpy as np
+import pytest
+from helpers import TINY, shape, smooth, write_shapes
+from PIL import Image
+from scipy.stats import binomtest
+
+from recnn_pipelines import UserError, compare, evaluate, storage, train
+from recnn_pipelines.evaluation.metrics import paired_test, summarise
+from recnn_pipelines.images.decode import Decoded
+from recnn_pipelines.images.transforms import turned
+
+
+def outputs_of(second):
+    probabilities = np.stack([1 - np.array(second), second], 1)
+    return {"probabilities": probabilities, "index": probabilities.argmax(1)}
+
+
+def test_figures_worked_by_hand():
+    labels, outputs = np.array([0, 0, 0, 0, 1, 1]), outputs_of([0.1, 0.2, 0.3, 0.6, 0.4, 0.9])
+    summary = summarise(labels, outputs, ["ill", "well"], "ill", np.arange(6))
+    assert (summary["accuracy"], summary["balanced_accuracy"], summary["auc"]) == pytest.approx(
+        (4 / 6, 5 / 8, 7 / 8)
+    )
+    assert (summary["positive_class"], summary["sensitivity"], summary["specificity"]) == (
+        "ill",
+        0.75,
+        0.5,
+    )
+    assert summary["confusion_matrix"] == [[3, 1], [1, 1]]
+    assert all(low <= summary[name] <= high for name, (low, high) in summary["intervals"].items())
+    assert "sensitivity" not in summarise(labels, outputs, ["ill", "well"], None)
+
+
+def test_intervals_resample_groups_and_never_have_no_width():
+    labels = np.zeros(400, int)
+
+    def width(second, units):
+        return np.ptp(
+            summarise(labels, outputs_of(second), ["a", "b"], None, units)["intervals"]["accuracy"]
+        )
+
+    clustered = np.repeat(np.arange(20) % 4 == 0, 20) * 0.8 + 0.1
+    assert width(clustered, np.arange(400)) == pytest.approx(
+        2 * 1.96 * np.sqrt(0.75 * 0.25 / 400), 0.15
+    )
+    assert width(clustered, np.arange(400) // 20) > 3 * width(clustered, np.arange(400))
+    assert width(np.full(400, 0.1), np.arange(400)) > 0.005
+
+
+def test_the_paired_test_is_mcnemars_and_counts_a_group_once():
+    differences = np.array([1] * 12 + [-1] * 2 + [0] * 86)
+    assert paired_test(differences, np.arange(100))["p_value"] == binomtest(12, 14).pvalue
+    assert paired_test(differences, np.arange(100) // 6)["p_value"] == pytest.approx(0.5, abs=0.03)
+
+
+def test_originals_turn_like_pillow():
+    image = smooth(0, 64, 64)
+    for angle in (30, 120, 255):
+        theirs = np.asarray(Image.fromarray(image).rotate(angle, Image.BICUBIC), int)
+        black, reflect = (
+            turned(Decoded(image, ""), angle, fill).pixels for fill in ("black", "reflect")
+        )
+        assert np.abs(black - theirs)[16:48, 16:48].max() <= 4
+        assert not black[0, 0].any() and reflect[0, 0].any()
+
+
+@pytest.mark.download
+def test_angle_sweep(run, tmp_path):
+    copy = shutil.copytree(run.path, tmp_path / "run")
+    results = evaluate(copy, angle_images=6).metrics
+    assert results["test"] == run.metrics()["test"]
+    sweep = results["angles"]
+    assert [row["angle"] for row in sweep["angles"]] == list(range(0, 360, 15))
+    assert all(row["black"]["changed"] == 0 for row in sweep["angles"][::6])
+    assert {"random_black", "random_reflect", "resave", "shift"} <= sweep["without_pose"].keys()
+    assert len(storage.read_csv(copy / "angles.csv")) == 24 and (copy / "angles.png").exists()
+    assert list((copy / "logs" / "angles" / "black").iterdir())
+
+
+@pytest.mark.download
+def test_an_outside_set_is_matched_by_name_and_loses_trained_images(run, tmp_path):
+    outside = write_shapes(tmp_path / "outside", {"ring": 4, "nothing": 2}, first_seed=800)
+    (outside / "ring").rename(outside / "RING")
+    trained = [
+        row["path"]
+        for row in storage.read_csv(run.split_file)
+        if (row["label"], row["split"]) == ("ring", "train")
+    ]
+    Image.open(trained[0]).rotate(90).save(outside / "RING" / "turned.png")
+    Image.open(trained[1]).save(outside / "RING" / "resaved.jpg", quality=95)
+    before = run.metrics_file.read_bytes()
+    evaluation = evaluate(run, outside)
+    assert (
+        evaluation.metrics["test"]["per_class"]["ring"]["images"]
+        == evaluation.metrics["test"]["images"]
+        == 4
+    )
+    page = (evaluation.folder / "report.html").read_text()
+    assert (
+        "2 images are left out, as the run has no class nothing" in page
+        and "trained or validated" in page
+    )
+    assert run.metrics_file.read_bytes() == before
+
+
+@pytest.mark.download
+def test_runs_are_compared_on_images_that_none_has_seen(run, shapes, tmp_path):
+    weak = train(
+        shapes, out=tmp_path / "weak", **TINY, seed=1, test_fraction=0.7, learning_rate=1e-6
+    )
+    tests = [
+        {r["path"] for r in storage.read_csv(each.split_file) if r["split"] == "test"}
+        for each in (run, weak)
+    ]
+    first, second = compare([run, weak])
+    assert first["images"] == len(tests[0] & tests[1]) < len(tests[0])
+    assert second["difference"] == pytest.approx(second["accuracy"] - first["accuracy"])
+    assert second["p_value"] < 0.05 and second["interval"][1] < 0
+    (tmp_path / "other" / "dog").mkdir(parents=True)
+    shape("ring", 0).save(tmp_path / "other" / "dog" / "1.png")
+    with pytest.raises(UserError, match="No class of other"):
+        evaluate(run, tmp_path / "other")

@@ -1,0 +1,228 @@
+import json
+
+import keras
+import numpy as np
+import pytest
+import tifffile
+from helpers import TINY, probabilities, smooth, weights_of
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
+from keras_recnn import geometry
+from recnn_pipelines import UserError, load_run, storage, train
+from recnn_pipelines.errors import RunError
+from recnn_pipelines.settings import RotationSettings
+from recnn_pipelines.training.classifier import moments
+from recnn_pipelines.training.classifier.calibration import fit_temperature, threshold_for
+from recnn_pipelines.training.classifier.views import apply_views, draw_views
+
+
+@pytest.mark.parametrize("views", [1, 6])
+def test_training_images_are_mirrored_only_on_request(views):
+    for mirror, hands in ((False, {1}), (True, {-1, 1})):
+        warps, _ = draw_views(RotationSettings(mirror=mirror), 0, 50, views)
+        assert set(np.linalg.det(warps).round().ravel()) == hands
+    assert (draw_views(RotationSettings(augment="none"), 0, 9, views)[0] == np.eye(2)).all()
+
+
+@pytest.mark.download
+def test_training_views_turn_as_the_model_does(predictor):
+    images, warps = np.float32([smooth(0, 96, 96) // 2 + 9] * 2), geometry.rotation([30, 30])
+    views = np.array(apply_views(predictor.engine.model, images, warps, np.float32([0, 1])))
+    inside = geometry.disc(96)[..., 0]
+    np.testing.assert_allclose(
+        views[:, inside], np.array(geometry.warp(images, warps))[:, inside], atol=0.01
+    )
+    assert views[0, 0, 0].all() and not views[1, 0, 0].any()
+
+
+def test_streamed_discriminant_is_scikit_learns(monkeypatch):
+    monkeypatch.setattr(moments, "_FLUSH_ROWS", 64)
+    random, labels = np.random.default_rng(0), np.arange(300) % 3
+    x = (random.normal(size=(300, 6)) @ random.normal(size=(6, 6)) + labels[:, None] + 1e3).astype(
+        "f"
+    )
+    gathered = moments.Moments(3, 6)
+    for part in np.array_split(np.arange(300), 17):
+        gathered.add(x[part], labels[part])
+    whitening = gathered.solve(1e-6)
+    kernel, bias = whitening.discriminant()
+    ours = keras.ops.softmax((x - whitening.mean) / whitening.deviation @ kernel + bias)
+    theirs = LinearDiscriminantAnalysis(solver="lsqr").fit(x.astype("d"), labels).predict_proba(x)
+    np.testing.assert_allclose(ours, theirs, atol=0.01)
+
+
+@given(st.floats(0.1, 50))
+def test_temperature_is_recovered(scale):
+    random = np.random.default_rng(0)
+    logits = 2 * random.normal(size=(4000, 3))
+    labels = np.argmax(logits + random.gumbel(size=logits.shape), 1)
+    assert fit_temperature(scale * logits, labels, np.ones(4000))[0] == pytest.approx(scale, 0.1)
+
+
+def test_threshold_reaches_the_sensitivity_on_new_images():
+    random = np.random.default_rng(0)
+    caught = [1 - threshold_for(0.9, random.uniform(size=39), np.ones(1)) for _ in range(500)]
+    assert np.mean(caught) == pytest.approx(0.9, abs=0.01)
+    assert threshold_for(0.9, np.full(9, 0.99), np.full(9, 0.01)) == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.download
+def test_run_folder(run, shapes):
+    names = {entry.name for entry in run.path.iterdir()}
+    assert names >= {
+        "config.json",
+        "split.csv",
+        "model.keras",
+        "metrics.json",
+        "report.html",
+        "logs",
+    }
+    assert "checkpoint" not in names and (run.saved_model / "1" / "saved_model.pb").is_file()
+    record, rows = json.loads(run.config_file.read_text()), storage.read_csv(run.split_file)
+    assert record["format_version"] == 2 and record["versions"]["keras"] == keras.__version__
+    assert list(rows[0]) == ["path", "label", "split"] and len(rows) == 100
+    test = run.metrics()["test"]
+    assert test["images"] == sum(row["split"] == "test" for row in rows) and test["accuracy"] >= 0.9
+    model = keras.saving.load_model(run.model_file, safe_mode=True)
+    assert model.class_names == ["bar", "cross", "ring"]
+    assert (
+        model.predict(np.asarray(Image.open(shapes / "ring/000.png"))[None], verbose=0).argmax()
+        == 2
+    )
+    with pytest.raises(UserError, match="never overwritten"):
+        train(shapes, out=run.path)
+
+
+@pytest.mark.download
+def test_tensorboard(run):
+    def events(name):
+        return EventAccumulator(str(run.logs / name)).Reload()
+
+    curves = {"loss", "classification_loss", "rotation_loss", "accuracy"}
+    assert set(events("train").Tags()["tensors"]) >= {*curves, "learning_rate"}
+    assert set(events("validation").Tags()["tensors"]) >= {*curves, "attention"}
+    assert "confusion_matrix" in events("test").Tags()["tensors"]
+    assert events("train").Graph().node and events(".").PluginTagToContent("hparams")
+
+
+@pytest.mark.download
+def test_features_past_the_disk_bound_are_recomputed(run, shapes, tmp_path, capsys):
+    bounded = train(shapes, out=tmp_path / "run", image_size=96, epochs=2, cache_gb=0.015)
+    assert "are recomputed" in capsys.readouterr().err
+    np.testing.assert_allclose(weights_of(bounded), weights_of(run), atol=5e-3)
+
+
+@pytest.mark.download
+def test_the_spotter_finds_a_small_rare_defect_in_any_corner(tmp_path, pretrained):
+    random, corners = np.random.default_rng(0), [(3, 3), (3, 55), (55, 3), (55, 55)]
+
+    def part(number, spot):
+        image = smooth(number, 64, 64) // 2 + random.integers(30, 110, (64, 64, 1), "uint8")
+        if spot is not None:
+            image[spot[0] : spot[0] + 6, spot[1] : spot[1] + 6] = 0
+        return image
+
+    for number in range(200):
+        folder = tmp_path / "parts" / ("good" if number % 6 else "bad")
+        folder.mkdir(parents=True, exist_ok=True)
+        spot = None if number % 6 else random.integers(58, size=2)
+        Image.fromarray(part(number, spot)).save(folder / f"{number}.png")
+    run = train(tmp_path / "parts", out=tmp_path / "run", image_size=96, augment="quarters")
+    history = run.metrics()["history"]
+    assert history[-1]["spotter_loss"] < history[0]["spotter_loss"] / 2
+    answers = load_run(run).predict([part(999, spot) for spot in [None, *corners]])
+    rows = storage.read_csv(run.path / "predictions.csv")
+    worst_good = max(float(row["bad"]) for row in rows if row["truth"] == "good")
+    assert answers[0].label == "good"
+    assert min(answer.probabilities["bad"] for answer in answers[1:]) > worst_good
+    for answer, corner in zip(answers[1:], corners, strict=True):
+        heat = answer.heat.on_image() * (1 if answer.label == "bad" else -1)
+        assert np.abs(np.subtract(np.unravel_index(heat.argmax(), heat.shape), corner)).max() < 24
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [{"recipe": "fast"}, {"recipe": "finetune", "head": "pool"}])
+def test_a_keras_application_trains_from_a_local_file(settings, shapes, tmp_path):
+    stock = keras.applications.MobileNet(include_top=False, weights=None, input_shape=(64, 64, 3))
+    stock.save_weights(file := tmp_path / "mobilenet.weights.h5")
+    run = train(
+        shapes,
+        out=tmp_path / "run",
+        backbone="mobilenet",
+        weights=file,
+        image_size=64,
+        epochs=1,
+        **settings,
+    )
+    rows = storage.read_csv(run.path / "predictions.csv")
+    expected = [[float(row[name]) for name in ("bar", "cross", "ring")] for row in rows]
+    np.testing.assert_allclose(
+        probabilities(load_run(run).predict([row["path"] for row in rows])), expected, atol=1e-5
+    )
+
+
+def test_divergence_fails_loudly(shapes, tmp_path):
+    with pytest.raises(RunError, match="diverged"):
+        train(shapes, out=tmp_path / "run", **TINY, learning_rate=1e30)
+    assert not (tmp_path / "run" / "model.keras").exists()
+
+
+def test_other_peoples_files_are_safe_and_a_mistake_leaves_nothing(shapes, tmp_path):
+    (tmp_path / "mine.txt").write_text("keep")
+    with pytest.raises(UserError, match="holds other files"):
+        train(shapes, out=tmp_path, **TINY)
+    with pytest.raises(UserError, match="did you mean 'ring'"):
+        train(shapes, out=tmp_path / "run", positive="rings", **TINY)
+    assert [entry.name for entry in tmp_path.iterdir()] == ["mine.txt"]
+
+
+@pytest.mark.download
+def test_classes_that_differ_by_orientation_are_noticed(tmp_path, pretrained):
+    for number in range(80):
+        image = smooth(number, 64, 64) // 3
+        image[8:20, 10:54] = image[8:50, 28:36] = 255  # A letter T.
+        folder = tmp_path / "parts" / ("right", "upside down")[number % 2]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.rot90(image, 2 * (number % 2))).save(folder / f"{number}.png")
+    settings = {"out": tmp_path / "run", "image_size": 64, "epochs": 1}
+    with pytest.raises(UserError, match=r"differ by orientation itself.*--pose none"):
+        train(tmp_path / "parts", **settings)
+    assert train(tmp_path / "parts", pose="none", **settings).metrics()["test"]["accuracy"] == 1
+
+
+@pytest.mark.download
+def test_label_in_the_fifth_band_of_deep_unbalanced_tiles(tmp_path, pretrained):
+    import tensorflow as tf
+
+    random, tiles = np.random.default_rng(0), []
+    for number in range(90):
+        tile = 900 + smooth(number, 50, 50, 5).astype("uint16")
+        if rare := number % 4 == 0:
+            tile[..., 4] += random.integers(0, 120, (50, 50), "uint16")
+        tile[:9, :9] = 0
+        tiles.append(path := tmp_path / "tiles" / ("plain", "rough")[rare] / f"{number}.tif")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(path, tile, photometric="minisblack", planarconfig="contig")
+    settings = {"image_size": 64, "epochs": 1, "nodata": 0, "positive": "Rough", "sensitivity": 0.9}
+    run = train(tmp_path / "tiles", out=tmp_path / "run", views=2, **settings)
+    test = run.metrics()["test"]
+    assert test["positive_class"] == "rough" and test["auc"] == 1 and test["specificity"] == 1
+
+    predictor = load_run(run)
+    model = predictor.engine.model
+    assert min(model.scaling.low) > 850  # Not the nodata value.
+    assert np.exp(np.diff(model.decision.offsets.numpy())) == pytest.approx(1 / 3, 0.15)
+    answers = predictor.predict(tiles[:12])
+    assert [a.label == "rough" for a in answers] == [
+        a.probabilities["rough"] >= run.metrics()["threshold"] for a in answers
+    ]
+    served = tf.saved_model.load(str(run.saved_model / "1")).signatures
+    outputs = served["serving_arrays"](
+        tf.constant(np.float32([tifffile.imread(t) for t in tiles[:12]]))
+    )
+    np.testing.assert_allclose(outputs["probabilities"], probabilities(answers), atol=1e-4)
+    assert [label.decode() for label in outputs["label"].numpy()] == [a.label for a in answers]
