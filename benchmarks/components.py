@@ -28,10 +28,8 @@ def head_cost() -> str:
     """The head is timed alone, since its cost is below the noise of timing the backbone twice."""
     import keras_recnn
 
-    backbone, head = (
-        keras_recnn.build_backbone("resnet50", 256, fixed_norm=True),
-        keras_recnn.RECNNHead(30),
-    )
+    backbone = keras_recnn.build_backbone("resnet50", 256, fixed_norm=True)
+    head = keras_recnn.RECNNHead(30)
     head.build(backbone.output_shape)
     trunk = frozen(backbone.variables, backbone, (256, 256, 3))
     top = frozen(head.variables, head, backbone.output_shape[1:])

@@ -23,10 +23,8 @@ def separation(run: RunFolder, strays: list[Path]) -> str:
         a.unfamiliar_score for a in answers
     ]
     auroc = roc_auc_score(np.arange(len(scores)) >= len(known), scores)
-    flagged, alarms = (
-        np.mean([a.unfamiliar for a in answers]),
-        run.metrics()["test"]["unfamiliar_share"],
-    )
+    flagged = np.mean([a.unfamiliar for a in answers])
+    alarms = run.metrics()["test"]["unfamiliar_share"]
     return (
         f"AUROC {auroc:.3f}; the flag marks {flagged:.0%} of them and {alarms:.1%} of test images"
     )

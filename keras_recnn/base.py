@@ -1,8 +1,9 @@
 """What the layers and models share: a tensor type, registration, argument checks and saving."""
 
+import inspect
 import json
 from collections.abc import Collection
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import keras
 
@@ -38,18 +39,35 @@ def child_policy(layer: keras.Layer) -> dict[str, Any]:
     return {"dtype": layer.dtype_policy}
 
 
-class Composite(keras.Model):
-    """Its constructor takes each of `PARTS` and `VALUES` by name, and keeps it under that name.
+class Layer(keras.Layer):
+    """Keeps each argument of its constructor under that name, and is saved with their values.
+
+    Keras's own record has only the arguments that were passed, as they were then. It would let a
+    new default change a stored model.
+    """
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        for kind in type(self).__mro__:
+            if kind.__module__.startswith(__package__) and "__init__" in vars(kind):
+                for name in inspect.getfullargspec(vars(kind)["__init__"]).args[1:]:
+                    config[name] = keras.saving.serialize_keras_object(getattr(self, name))
+        return dict(config)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**{name: keras.saving.deserialize_keras_object(v) for name, v in config.items()})
+
+
+class Composite(Layer, keras.Model):
+    """A model that is put together from a `trunk` and other parts, each in its own precision.
 
     Args:
         metadata: any JSON that should travel with the model, such as how its images are read.
     """
 
-    PARTS: ClassVar[tuple[str, ...]]
-    VALUES: ClassVar[tuple[str, ...]] = ()
-
     def __init__(self, metadata: dict[str, Any] | None = None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**{**kwargs, "dtype": "float32"})
         self._metadata = json.dumps(metadata or {})  # As text, which Keras does not track.
 
     @property
@@ -59,12 +77,3 @@ class Composite(keras.Model):
     @property
     def input_shape(self) -> tuple[Any, ...]:
         return tuple(self.trunk.input_shape)
-
-    def get_config(self) -> dict[str, Any]:
-        parts = {n: keras.saving.serialize_keras_object(getattr(self, n)) for n in self.PARTS}
-        return parts | {name: getattr(self, name) for name in ("name", "metadata", *self.VALUES)}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        parts = {name: keras.saving.deserialize_keras_object(config[name]) for name in cls.PARTS}
-        return cls(**{**config, **parts})

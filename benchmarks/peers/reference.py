@@ -66,7 +66,9 @@ def main() -> None:
     model(image(96))  # Its windows do not tile this size.
     tokens = outputs[0][0] if isinstance(outputs[0], tuple) else outputs[0]
     found["vitaev2_small"] = record(96, tokens, shapes=shapes)
-    (TESTS / "source_features.json").write_text(json.dumps(found, separators=(",", ":")))
+    (TESTS / "library" / "source_features.json").write_text(
+        json.dumps(found, separators=(",", ":"))
+    )
 
 
 if __name__ == "__main__":

@@ -7,12 +7,12 @@ from typing import Any
 import keras
 from keras import layers
 
-from ..base import Shape, Tensor, register
+from ..base import Layer, Shape, Tensor, register
 from .checkpoints import WeightsError
 
 
 @register
-class ApplicationPreprocessing(keras.Layer):
+class ApplicationPreprocessing(Layer):
     """The `preprocess_input` of one class in `keras.applications`."""
 
     def __init__(self, application: str, **kwargs: Any) -> None:
@@ -25,9 +25,6 @@ class ApplicationPreprocessing(keras.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "application": self.application}
 
 
 def build(

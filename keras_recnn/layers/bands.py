@@ -7,11 +7,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..base import Shape, Tensor, register
+from ..base import Layer, Shape, Tensor, register
 
 
 @register
-class BandScaling(keras.Layer):
+class BandScaling(Layer):
     """Brings each band of a deep image to about 0 to 255, and fills missing values.
 
     `low` maps to 0 and `high` to 255. Values beyond them keep their order for one more range on
@@ -35,13 +35,9 @@ class BandScaling(keras.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
-    def get_config(self) -> dict[str, Any]:
-        own = {"low": list(self.low), "high": list(self.high), "fill": list(self.fill)}
-        return {**super().get_config(), **own}
-
 
 @register
-class BandTriples(keras.Layer):
+class BandTriples(Layer):
     """Runs an RGB trunk over any number of bands, three at a time, and joins the feature maps.
 
     The last band is repeated to complete the last triple, so a lone one is seen as a grey image.
@@ -67,16 +63,9 @@ class BandTriples(keras.Layer):
         _, rows, columns, channels = self.trunk.output_shape
         return (input_shape[0], rows, columns, channels * -(-input_shape[-1] // 3))
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "trunk": keras.saving.serialize_keras_object(self.trunk)}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "BandTriples":
-        return cls(**{**config, "trunk": keras.saving.deserialize_keras_object(config["trunk"])})
-
 
 @register
-class Standardise(keras.Layer):
+class Standardise(Layer):
     """(x − mean) · gain for each channel, with statistics that are set once and never trained."""
 
     def build(self, input_shape: Shape) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from .. import geometry
-from ..base import Shape, Tensor, check_choice, check_positive, child_policy, register
+from ..base import Layer, Shape, Tensor, check_choice, check_positive, child_policy, register
 
 
 def swish(x: Tensor) -> Tensor:
@@ -19,7 +19,7 @@ _ACTIVATIONS = {"linear": lambda x: x, "relu": ops.relu, "swish": swish}
 
 
 @register
-class ConvNorm(keras.Layer):
+class ConvNorm(Layer):
     """A convolution padded as in PyTorch, its normalisation and an activation.
 
     Args:
@@ -75,13 +75,9 @@ class ConvNorm(keras.Layer):
         batch, *sides, channels = input_shape
         return (batch, *(-(-side // self.stride) for side in sides), self.filters or channels)
 
-    def get_config(self) -> dict[str, Any]:
-        names = ("filters", "kernel_size", "stride", "activation", "norm")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
-
 
 @register
-class SqueezeExcite(keras.Layer):
+class SqueezeExcite(Layer):
     """EfficientNet's channel gate, through a bottleneck of `width` units."""
 
     def __init__(self, width: int, **kwargs: Any) -> None:
@@ -103,12 +99,9 @@ class SqueezeExcite(keras.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "width": self.width}
-
 
 @register
-class PatchConv(keras.Layer):
+class PatchConv(Layer):
     """A convolution as slices and one product, for the cases that Keras's own does not serve.
 
     `Conv2D` refuses a stride with a dilation, and sends groups through XLA, which TF Serving lacks.
@@ -157,13 +150,9 @@ class PatchConv(keras.Layer):
         sides = ((n + 2 * self._margin - self._reach) // self.stride + 1 for n in input_shape[1:3])
         return (input_shape[0], *sides, self.filters)
 
-    def get_config(self) -> dict[str, Any]:
-        names = ("filters", "kernel_size", "stride", "dilation", "groups")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
-
 
 @register
-class GroupConv(keras.Layer):
+class GroupConv(Layer):
     """A convolution with every filter at `turns` angles, batch normalisation and ReLU.
 
     With four turns it is the P4 convolution of Cohen and Welling (2016). With more, filters are
@@ -222,10 +211,6 @@ class GroupConv(keras.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         sides = (-(-side // self.stride) for side in input_shape[1:3])
         return (input_shape[0], *sides, self.fields * (1 if self.pool else self.turns))
-
-    def get_config(self) -> dict[str, Any]:
-        names = ("fields", "kernel_size", "turns", "stride", "lift", "pool")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
 
 def _basis(size: int, turns: int) -> np.ndarray:

@@ -6,11 +6,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from ..base import Shape, Tensor, register
+from ..base import Layer, Shape, Tensor, register
 
 
 @register
-class Decision(keras.Layer):
+class Decision(Layer):
     """Turns logits into calibrated probabilities and a class, and holds the class names.
 
     Probabilities are softmax(logits / temperature + offsets). The class is the most probable one
@@ -49,17 +49,9 @@ class Decision(keras.Layer):
         reached = probabilities[:, positive] >= self.threshold
         return probabilities, ops.cast(ops.where(reached, positive, 1 - positive), "int32")
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "class_names": list(self.class_names),
-            "positive": self.positive,
-            "threshold": self.threshold,
-        }
-
 
 @register
-class Familiarity(keras.Layer):
+class Familiarity(Layer):
     """How unlike the training images an embedding is, in deviations above the usual.
 
     Embeddings are compared in the space where the scatter within classes is white. There are two
@@ -103,7 +95,3 @@ class Familiarity(keras.Layer):
     def call(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         scores = ops.max((self.measures(embeddings) - self.usual) * self.gain, -1)
         return scores, scores > self.limit
-
-    def get_config(self) -> dict[str, Any]:
-        own = {"num_classes": self.num_classes, "sketch_size": self.sketch_size}
-        return {**super().get_config(), **own}

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
 from .. import geometry
-from ..base import Shape, Tensor, check_map, child_policy, register
+from ..base import Layer, Shape, Tensor, check_map, child_policy, register
 from .transformer import Linear
 
 _SAMPLES = 56  # A side of the grid on which edges are measured.
@@ -19,7 +18,7 @@ _CELL, _BINS = 8, 9  # Of HoG.
 
 
 @register
-class EdgeDirections(keras.Layer):
+class EdgeDirections(Layer):
     """For each direction, how much straight edge in the disc runs that way, and where it lies.
 
     Turning the image shifts the result round the circle. It tells a tilt to about a degree, but
@@ -63,10 +62,8 @@ class EdgeDirections(keras.Layer):
 
     def call(self, images: Tensor) -> Tensor:
         grey = ops.mean(images, -1)
-        across, down = (
-            _filtered(grey, self.blur, self.slope),
-            _filtered(grey, self.slope, self.blur),
-        )
+        across = _filtered(grey, self.blur, self.slope)
+        down = _filtered(grey, self.slope, self.blur)
         # Between counting edges and weighing them by their squared contrast.
         weight = self.inside * ops.rsqrt(across * across + down * down + 4)
         parts = (across * across - down * down, 2 * across * down, across * across + down * down)
@@ -101,16 +98,13 @@ class EdgeDirections(keras.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (input_shape[0], self.bins, 20)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "bins": self.bins}
-
 
 def _filtered(planes: Tensor, down: np.ndarray, across: np.ndarray) -> Tensor:
     return ops.matmul(down, ops.matmul(planes, across.T))
 
 
 @register
-class EdgeVotes(keras.Layer):
+class EdgeVotes(Layer):
     """How far a photo is turned, from its `EdgeDirections`: three convolutions round the circle.
 
     The second also sees the edges at right angles.
@@ -144,7 +138,7 @@ class EdgeVotes(keras.Layer):
 
 
 @register
-class HistogramOfGradients(keras.Layer):
+class HistogramOfGradients(Layer):
     """HoG (Dalal and Triggs 2005): nine unsigned directions, 8-pixel cells, L2-Hys blocks of 2×2.
 
     Shapes: [batch, size, size, bands] to [batch, size / 8 − 1, size / 8 − 1, 36]. Compute it in
@@ -154,15 +148,17 @@ class HistogramOfGradients(keras.Layer):
     def call(self, images: Tensor) -> Tensor:
         grey = ops.mean(images, -1, keepdims=True)
         grey = ops.pad(grey, ((0, 0), (1, 1), (1, 1), (0, 0)), "reflect")
-        across, down = (
-            grey[:, 1:-1, 2:] - grey[:, 1:-1, :-2],
-            grey[:, 2:, 1:-1] - grey[:, :-2, 1:-1],
-        )
+        across = grey[:, 1:-1, 2:] - grey[:, 1:-1, :-2]
+        down = grey[:, 2:, 1:-1] - grey[:, :-2, 1:-1]
+        # Where the image is flat there is no direction, and the gradient of one would be NaN.
+        flat = ops.logical_and(across == 0, down == 0)
+        across = ops.where(flat, 1.0, across)
+        length = ops.where(flat, 0.0, ops.sqrt(across * across + down * down))
         place = ops.arctan2(down, across) * (_BINS / np.pi)
         distance = ops.abs(
             ops.mod(place - np.arange(_BINS, dtype="float32") + _BINS / 2, _BINS) - _BINS / 2
         )
-        votes = ops.relu(1 - distance) * ops.sqrt(across * across + down * down)
+        votes = ops.relu(1 - distance) * length
         cells = ops.average_pool(votes, _CELL, data_format="channels_last")
         corners = (slice(None, -1), slice(1, None))
         blocks = ops.concatenate([cells[:, y, x] for y in corners for x in corners], -1)

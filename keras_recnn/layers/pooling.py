@@ -8,12 +8,12 @@ import numpy as np
 from keras import ops
 
 from .. import geometry
-from ..base import Shape, Tensor, check_map, check_positive, child_policy, register
+from ..base import Layer, Shape, Tensor, check_map, check_positive, child_policy, register
 from .bands import Standardise
 
 
 @register
-class GridPooling(keras.Layer):
+class GridPooling(Layer):
     """Brings several square feature maps onto one grid and joins their channels.
 
     Each cell keeps the largest value in it, so that a small defect is not averaged away. A map
@@ -41,12 +41,9 @@ class GridPooling(keras.Layer):
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
         return (input_shape[0][0], self.grid, self.grid, sum(shape[-1] for shape in input_shape))
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "grid": self.grid}
-
 
 @register
-class TurnPooling(keras.Layer):
+class TurnPooling(Layer):
     """TI-pooling (Laptev et al. 2016): one trunk on several turns, and each feature's maximum.
 
     Shapes: [batch, size, size, bands] to [batch, 1, 1, channels].
@@ -68,17 +65,9 @@ class TurnPooling(keras.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (input_shape[0], 1, 1, self.trunk.output_shape[-1])
 
-    def get_config(self) -> dict[str, Any]:
-        trunk = keras.saving.serialize_keras_object(self.trunk)
-        return {**super().get_config(), "trunk": trunk, "turns": self.turns}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "TurnPooling":
-        return cls(**{**config, "trunk": keras.saving.deserialize_keras_object(config["trunk"])})
-
 
 @register
-class Spotter(keras.Layer):
+class Spotter(Layer):
     """A second opinion for evidence that fills one cell of the map, such as a small defect.
 
     It is not in the paper. Nine tenths of RE-CNN's logit comes from the sum of the turned copies,
@@ -127,6 +116,3 @@ class Spotter(keras.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.num_classes)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "num_classes": self.num_classes, "units": self.units}

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
 from .. import geometry
-from ..base import Shape, Tensor, check_choice, check_map, check_positive, register
+from ..base import Layer, Shape, Tensor, check_choice, check_map, check_positive, register
 
 NEUTRAL_GREY = 118.0  # About ImageNet's mean, which a pretrained trunk reads as nothing.
 
@@ -18,7 +17,7 @@ def disc_only(images: Tensor) -> Tensor:
 
 
 @register
-class CanonicalPose(keras.Layer):
+class CanonicalPose(Layer):
     """Turns each square image to a pose that depends on its content alone.
 
     The pose points the brightness centroid, weighted to fade towards the rim, to the right.
@@ -131,10 +130,6 @@ class CanonicalPose(keras.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        own = {"field": self.field, "mirror": self.mirror, "enabled": self.enabled}
-        return {**super().get_config(), **own}
 
 
 def _break_ties(images: Tensor, tied: Tensor, warps: np.ndarray) -> Tensor:

@@ -7,12 +7,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..base import Shape, Tensor, check_map, check_positive, register
+from ..base import Layer, Shape, Tensor, check_map, check_positive, register
 from ..geometry import turning_matrices
 
 
 @register
-class MultiAngleCCM(keras.Layer):
+class MultiAngleCCM(Layer):
     """Class confidence maps, and copies of them turned by every multiple of a step (Eq. 5, 6).
 
     The copies run from 0° to 360° inclusive, so with the paper's 45° step there are nine and the
@@ -71,17 +71,9 @@ class MultiAngleCCM(keras.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (input_shape[0], len(self.turns), *input_shape[1:3], self.num_classes)
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "num_classes": self.num_classes,
-            "angle_step_degrees": self.angle_step_degrees,
-            "stddev": self.stddev,
-        }
-
 
 @register
-class KeyInstanceSelection(keras.Layer):
+class KeyInstanceSelection(Layer):
     """Attention over positions: weights a for each copy, and β for their sum (Eq. 7 to 9).
 
     One 1×1 convolution is shared by the copies and another serves the sum. Each softmax runs over
@@ -120,12 +112,9 @@ class KeyInstanceSelection(keras.Layer):
     def compute_output_shape(self, input_shape: Shape) -> tuple[Shape, Shape]:
         return (*input_shape[:-1], 1), (input_shape[0], *input_shape[2:-1], 1)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "stddev": self.stddev}
-
 
 @register
-class KeyInstanceAggregation(keras.Layer):
+class KeyInstanceAggregation(Layer):
     """For each angle, a · copy + β · (sum of all copies) (Eq. 10 to 12).
 
     It takes `[copies, a, beta]`, as `MultiAngleCCM` and `KeyInstanceSelection` give them, and
@@ -141,7 +130,7 @@ class KeyInstanceAggregation(keras.Layer):
 
 
 @register
-class SemanticFusion(keras.Layer):
+class SemanticFusion(Layer):
     """Class logits and rotation logits from the aggregated instances (Eq. 13, 14).
 
     Class logits sum the 0° result over positions. Rotation logits sum the absolute differences

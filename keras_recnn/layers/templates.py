@@ -3,12 +3,11 @@
 import math
 from typing import Any
 
-import keras
 import numpy as np
 from keras import layers, ops
 
 from .. import geometry
-from ..base import Shape, Tensor, check_map, child_policy, register
+from ..base import Layer, Shape, Tensor, check_map, child_policy, register
 from .bands import Standardise
 from .transformer import Linear
 
@@ -17,7 +16,7 @@ _LAYOUT_HARMONICS, _HARMONICS = 8, 24
 
 
 @register
-class TemplateLayer(keras.Layer):
+class TemplateLayer(Layer):
     """One convolution as large as the whole feature map, on standardised channels.
 
     Shapes: [batch, height, width, channels] to one logit, [batch, 1]. Its sigmoid is the paper's
@@ -43,7 +42,7 @@ class TemplateLayer(keras.Layer):
 
 
 @register
-class ContentVotes(keras.Layer):
+class ContentVotes(Layer):
     """How far a photo is turned, from what its patches show and where they lie.
 
     Two things vote. Patches are laid on rings and spokes, and a small network scores that layout at
@@ -128,9 +127,6 @@ class ContentVotes(keras.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (input_shape[0], self.bins)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "grid": self.grid, "bins": self.bins}
 
 
 def _waves(orders: int, bins: int) -> np.ndarray:

@@ -8,11 +8,11 @@ import numpy as np
 from keras import ops
 
 from .. import geometry
-from ..base import Shape, Tensor, check_map, check_positive, child_policy, register
+from ..base import Layer, Shape, Tensor, check_map, check_positive, child_policy, register
 
 
 @register
-class Linear(keras.Layer):
+class Linear(Layer):
     """A dense layer on the last axis, as one 2-D product, which TensorFlow fuses with its GELU.
 
     Args:
@@ -54,13 +54,9 @@ class Linear(keras.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.units)
 
-    def get_config(self) -> dict[str, Any]:
-        names = ("units", "gelu", "use_bias", "scaled")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
-
 
 @register
-class PatchTokens(keras.Layer):
+class PatchTokens(Layer):
     """A vision transformer's input: a class token, then each patch's, row by row.
 
     With `disc`, patches whose middle lies outside the inscribed disc are left out.
@@ -98,12 +94,9 @@ class PatchTokens(keras.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (input_shape[0], 1 + len(self._kept(input_shape[1] // self.patch)), self.width)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "width": self.width, "patch": self.patch, "disc": self.disc}
-
 
 @register
-class SelfAttention(keras.Layer):
+class SelfAttention(Layer):
     """Multi-head attention over tokens, [batch, tokens, channels], or over a square map.
 
     Args:
@@ -157,7 +150,3 @@ class SelfAttention(keras.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.width)
-
-    def get_config(self) -> dict[str, Any]:
-        names = ("width", "heads", "window", "value_skip", "scaled")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}

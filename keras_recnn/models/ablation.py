@@ -37,7 +37,7 @@ class AblatedHead(RECNNHead):
             even = self._gain() / self.confidence.turns.shape[1]
             copy_weights = ops.ones_like(copies[..., :1]) * even
             sum_weights = copy_weights[:, 0]
-        return copy_weights, sum_weights * ("kia" in self.modules)
+        return copy_weights, sum_weights * float("kia" in self.modules)
 
     def call(self, features: Tensor) -> Tensor:
         copies = self.confidence(self.standardise(features))
@@ -70,6 +70,3 @@ class AblatedHead(RECNNHead):
             self._counted_turns().reshape(-1, positions),
         ) + ops.matmul(ops.reshape(sum_weights, (-1, positions)), turns.sum(0))
         return ops.reshape(carried, (-1, *sum_weights.shape[1:])) * copies[:, 0]
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "modules": self.modules}

@@ -23,9 +23,6 @@ class Classifier(Composite):
         views: how many evenly spaced turns of the posed image are averaged, as logits.
     """
 
-    PARTS = ("scaling", "pose", "trunk", "head", "spotter", "decision", "familiarity")
-    VALUES = ("views",)
-
     def __init__(
         self,
         scaling: BandScaling | None,
@@ -101,14 +98,14 @@ class Classifier(Composite):
         """
 
         def by_image(batch: Tensor) -> Tensor:
-            return ops.reshape(batch, (-1, views, *batch.shape[1:]))
+            return ops.reshape(ops.cast(batch, "float32"), (-1, views, *batch.shape[1:]))
 
         both_logits = ops.mean(by_image(self.head(features)), 1)
-        logits, shares = both_logits[:, 0], self.head.shares(features)
+        logits, shares = both_logits[:, 0], by_image(self.head.shares(features))
         branches = ops.stack([logits, ops.zeros_like(logits)], 1)
         if self.spotter is not None:
-            spots, mix = self.spotter(features), ops.convert_to_tensor(self.spotter.mix)
-            branches = ops.stack([logits, ops.mean(by_image(ops.sum(spots, (1, 2))), 1)], 1)
+            spots, mix = by_image(self.spotter(features)), ops.convert_to_tensor(self.spotter.mix)
+            branches = ops.stack([logits, ops.mean(ops.sum(spots, (2, 3)), 1)], 1)
             logits, shares = ops.sum(branches * mix[:, None], 1), mix[0] * shares + mix[1] * spots
         probabilities, index = self.decision(logits)
         embedding = ops.mean(by_image(self.head.embed(features)), 1)
@@ -125,7 +122,7 @@ class Classifier(Composite):
             "embedding": embedding,
             "unfamiliar_score": unfamiliar_score,
             "unfamiliar": unfamiliar,
-            "heat": ops.sum(by_image(shares) * contrast, -1) / views,
+            "heat": ops.sum(shares * contrast, -1) / views,
         }
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:

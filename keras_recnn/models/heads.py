@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..base import Shape, Tensor, check_map, check_positive, child_policy, register
+from ..base import Layer, Shape, Tensor, check_map, check_positive, child_policy, register
 from ..layers import (
     KeyInstanceAggregation,
     KeyInstanceSelection,
@@ -16,7 +16,7 @@ from ..layers import (
 )
 
 
-class Head(keras.Layer):
+class Head(Layer):
     """A feature map, [batch, height, width, channels], to [batch, 2, classes].
 
     The two rows are the class logits and the rotation logits. Features first pass `standardise`,
@@ -49,7 +49,7 @@ class Head(keras.Layer):
     def embed(self, features: Tensor) -> Tensor:
         """[batch, channels]: the average of the map that an untrained head classifies."""
         weights = self.resting_weights()
-        flat = ops.reshape(features, (-1, len(weights), features.shape[-1]))
+        flat = ops.reshape(ops.cast(features, "float32"), (-1, len(weights), features.shape[-1]))
         return ops.sum(flat * (weights / weights.sum())[:, None], 1)
 
     def start_from(
@@ -73,10 +73,6 @@ class Head(keras.Layer):
     def compute_output_spec(self, features: Tensor) -> Tensor:
         return keras.KerasTensor((features.shape[0], 2, self.num_classes), self.variable_dtype)
 
-    def get_config(self) -> dict[str, Any]:
-        own = {"num_classes": self.num_classes, "stddev": self.confidence.stddev}
-        return {**super().get_config(), **own}
-
 
 @register
 class RECNNHead(Head):
@@ -92,6 +88,7 @@ class RECNNHead(Head):
         self, num_classes: int, angle_step_degrees: float = 45, stddev: float = 1e-3, **kwargs: Any
     ) -> None:
         super().__init__(num_classes, **kwargs)
+        self.angle_step_degrees, self.stddev = angle_step_degrees, stddev
         policy = child_policy(self)
         self.confidence = MultiAngleCCM(
             num_classes, angle_step_degrees, stddev, name="ccm", **policy
@@ -122,9 +119,6 @@ class RECNNHead(Head):
             :, 0
         ]
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "angle_step_degrees": self.confidence.angle_step_degrees}
-
 
 @register
 class PoolHead(Head):
@@ -132,6 +126,7 @@ class PoolHead(Head):
 
     def __init__(self, num_classes: int, stddev: float = 1e-3, **kwargs: Any) -> None:
         super().__init__(num_classes, **kwargs)
+        self.stddev = stddev
         self.confidence = MultiAngleCCM(num_classes, 360, stddev, name="ccm", **child_policy(self))
 
     def call(self, features: Tensor) -> Tensor:

@@ -23,8 +23,6 @@ class RotationDetector(Composite):
     Only the inscribed disc is read. A search may stop at a score below `threshold`.
     """
 
-    PARTS = ("trunk", "head")
-
     def __init__(self, trunk: keras.Model, head: TemplateLayer, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.trunk, self.head = trunk, head

@@ -11,7 +11,7 @@ from safetensors import numpy as safetensors
 
 from .. import geometry
 from ..backbones import checkpoints, dinov2
-from ..base import Composite, Shape, Tensor, child_policy, register
+from ..base import Composite, Layer, Shape, Tensor, child_policy, register
 from ..layers import CanonicalPose, ContentVotes, EdgeDirections, EdgeVotes
 from ..layers.pose import disc_only
 
@@ -22,7 +22,7 @@ _SURE = 0.9  # Of one pass. Below it, four more vote.
 
 
 @register
-class UprightHead(keras.Layer):
+class UprightHead(Layer):
     """`[tokens, edges]` to the logits of each, which are trained apart and mixed afterwards."""
 
     def __init__(self, grid: int, **kwargs: Any) -> None:
@@ -38,9 +38,6 @@ class UprightHead(keras.Layer):
     def call(self, features: list[Tensor], training: bool = False) -> list[Tensor]:
         return [self.content(features[0], training=training), self.edges(features[1])]
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "grid": self.grid}
-
 
 @register
 class UprightEstimator(Composite):
@@ -50,8 +47,6 @@ class UprightEstimator(Composite):
     probability that it is right within 10°; and the `distribution` over 180 angles from 0. Only the
     inscribed disc is read, and a lossless quarter turn adds exactly 90° to the answer.
     """
-
-    PARTS = ("trunk", "head")
 
     def __init__(self, trunk: keras.Model, head: UprightHead, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -84,7 +79,7 @@ class UprightEstimator(Composite):
         """
         posed, pose = self.pose.views(disc_only(images), 1)
         tokens, directions = self.features(posed)
-        one, edges = self.head([tokens, directions])
+        one, edges = (ops.cast(each, "float32") for each in self.head([tokens, directions]))
         voted = self.is_unsure(one, edges)
 
         def vote() -> Tensor:
@@ -97,7 +92,7 @@ class UprightEstimator(Composite):
             sides = geometry.symmetries(True)[[0, 5, 2, 7]]  # Two of the four are mirrored.
             warps = ops.tile(sides, (ops.shape(posed)[0], 1, 1))
             views = disc_only(geometry.permute(geometry.repeat(square, 4), warps))
-            each = _carried_back(self.head.content(self.trunk(views)), warps)
+            each = _carried_back(ops.cast(self.head.content(self.trunk(views)), "float32"), warps)
             total = ops.sum(ops.reshape(each, (-1, 4, BINS)), 1)
             shifted = (ops.arange(BINS, dtype="int32") + BINS - peak[:, None]) % BINS
             return (one + _at_bins(total, shifted)) / PASSES

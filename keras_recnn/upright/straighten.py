@@ -1,12 +1,11 @@
 """The estimator as a layer: before any model, or as a classifier's pose step."""
 
-from typing import Any, Self
+from typing import Any
 
-import keras
 from keras import ops
 
 from .. import geometry
-from ..base import Shape, Tensor, register
+from ..base import Layer, Shape, Tensor, register
 from ..layers import CanonicalPose
 from .estimator import UprightEstimator, pretrained_estimator
 
@@ -16,7 +15,7 @@ def undo_estimates(images: Tensor, found: dict[str, Tensor], min_confidence: flo
     return geometry.warp_frames(ops.cast(images, "float32"), geometry.turns_by(-angles))
 
 
-class _WithEstimator(keras.Layer):
+class _WithEstimator(Layer):
     def __init__(self, estimator: UprightEstimator | None = None, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.estimator = pretrained_estimator() if estimator is None else estimator
@@ -34,15 +33,6 @@ class _WithEstimator(keras.Layer):
             square, (size, size), antialias=shrinks, data_format="channels_last"
         )
         return self.estimator(ops.stop_gradient(ops.tile(small, (1, 1, 1, 3 // small.shape[-1]))))
-
-    def get_config(self) -> dict[str, Any]:
-        estimator = keras.saving.serialize_keras_object(self.estimator)
-        return {**super().get_config(), "estimator": estimator}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        estimator = keras.saving.deserialize_keras_object(config["estimator"])
-        return cls(**{**config, "estimator": estimator})
 
 
 @register
@@ -73,9 +63,6 @@ class Straighten(_WithEstimator):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "min_confidence": self.min_confidence}
 
 
 @register

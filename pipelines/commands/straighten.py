@@ -88,10 +88,8 @@ def _targets(paths: Sequence[PathLike], out: PathLike | None) -> list[tuple[str,
     if Path(out).exists() and not Path(out).is_dir():
         raise UserError(f"--out needs a folder, but {out} is a file.")
     given = [Path(os.path.abspath(path)) for path in paths if Path(path).exists()]  # noqa: PTH100
-    folders, target = (
-        [path if path.is_dir() else path.parent for path in given],
-        Path(out).resolve(),
-    )
+    folders = [path if path.is_dir() else path.parent for path in given]
+    target = Path(out).resolve()
     root = Path(os.path.commonpath(folders))
     if target in {root.resolve(), *(folder.resolve() for folder in folders)}:
         raise UserError(

@@ -74,10 +74,8 @@ def ranking_charts(
         cases["all classes pooled"] = (truth.ravel(), probabilities.ravel())
         caption = "Each class against the rest: all pooled, and the hardest three."
     if positive := test.get("positive_class"):
-        ranked, caption = (
-            [name for name in ranked if name == positive],
-            f"Positive class: {positive}.",
-        )
+        ranked = [name for name in ranked if name == positive]
+        caption = f"Positive class: {positive}."
     for name in ranked[:3]:
         index = classes.index(name)
         cases[name] = (labels == index, probabilities[:, index])

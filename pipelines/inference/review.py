@@ -51,10 +51,8 @@ class Review:
 
     def add(self, outcome: Outcome) -> None:
         if outcome.action in _SECTIONS:
-            heap, sure = (
-                self._kept[outcome.action],
-                outcome.estimate.confidence if outcome.estimate else 0,
-            )
+            heap = self._kept[outcome.action]
+            sure = outcome.estimate.confidence if outcome.estimate else 0
             push = heapq.heappush if len(heap) < _MOST_SHOWN else heapq.heappushpop
             push(heap, (-sure, next(self._numbers), outcome))
 

@@ -5,11 +5,12 @@ file holds one array of some consecutive rows, a record a row. `layout.json` say
 what arrays, and a resumed run follows it on whatever device it now has.
 """
 
-import functools
 import math
+import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +42,9 @@ class Features:
         chunk: int,
     ) -> None:
         self.count, self.arrays, self.compute, self.chunk = count, arrays, compute, chunk
-        self.sizes = {
-            name: math.prod(each.shape) * each.dtype.size for name, each in arrays.items()
-        }
+        self.sizes = {name: math.prod(a.shape) * a.dtype.size for name, a in arrays.items()}
         self.layout = {name: [each.dtype.name, *each.shape] for name, each in arrays.items()}
         self.folder, self.on_disk = Path(), np.zeros(0, bool)  # `fill_cache` sets these.
-        self._readers: dict[str, Callable[[np.ndarray], Any]] = {}
 
     def _file(self, name: str, first: int) -> Path:
         return self.folder / f"{name}-{first:09d}.tfrecord"
@@ -57,32 +55,22 @@ class Features:
         files = {name: self._file(name, first) for name in self.arrays}
         if any(len(tfrecord.intact_offsets(file)) != len(rows) for file in files.values()):
             for name, values in self.compute(rows).items():
-                with storage.atomic(files[name], durable=False) as partial:
-                    tfrecord.write(partial, np.asarray(values))
+                with storage.atomic(files[name], durable=False) as file:
+                    tfrecord.write(file, np.asarray(values))
         return len(rows)
 
     def open(self, kept: int) -> None:
         """Notes which chunks of the first `kept` rows the workers have stored."""
         starts = range(0, self.count, self.chunk)
-        self.on_disk = np.array(
-            [
-                first < kept and all(self._file(n, first).is_file() for n in self.arrays)
-                for first in starts
-            ]
-        )
-        self._files = {
-            name: tf.constant([str(self._file(name, first)) for first in starts])
-            for name in self.arrays
-        }
-        self._readers = {
-            name: at_once(functools.partial(self._stored, name)) for name in self.arrays
-        }
+        files = np.array([[str(self._file(n, first)) for first in starts] for n in self.arrays])
+        self.on_disk = (np.array(starts) < kept) & np.vectorize(os.path.isfile)(files).all(0)
+        self._files = dict(zip(self.arrays, map(tf.constant, files), strict=True))
+        self._readers = {name: at_once(partial(self._stored, name)) for name in self.arrays}
 
     def _stored(self, name: str, rows: Any) -> tf.data.Dataset:
         spec, length = self.arrays[name], self.sizes[name] + tfrecord.FRAME_BYTES
-        records = records_at(
-            tf.gather(self._files[name], rows // self.chunk), rows % self.chunk * length
-        )
+        files = tf.gather(self._files[name], rows // self.chunk)
+        records = records_at(files, rows % self.chunk * length)
         return in_one_batch(records, rows).map(
             lambda contents: tf.reshape(tf.io.decode_raw(contents, spec.dtype), (-1, *spec.shape))
         )
@@ -103,21 +91,21 @@ class Features:
         self, function: Callable[..., Any], label: str, *names: str, chunks: int = 1
     ) -> Iterator[Any]:
         """Calls `function` on all the rows, some `chunks` at a time, and on their named arrays."""
-        size = chunks * self.chunk
-        return in_batches(
-            lambda rows: function(rows, *self.get(rows, *names)), self.count, size, label
-        )
+
+        def call(rows: np.ndarray) -> Any:
+            return function(rows, *self.get(rows, *names))
+
+        return in_batches(call, self.count, chunks * self.chunk, label)
 
     def read(self, rows: Any, *names: str) -> tf.data.Dataset:
         """For tf.data: one element, with these arrays of these rows."""
         if self.on_disk.all():
             return tf.data.Dataset.zip(tuple(self._stored(name, rows) for name in names))
         specs = [self.arrays[name] for name in names]
+        types = [spec.dtype for spec in specs]
 
         def recompute(rows: Any) -> tuple[Any, ...]:
-            arrays = tf.numpy_function(
-                lambda r: self.get(r, *names), [rows], [s.dtype for s in specs]
-            )
+            arrays = tf.numpy_function(lambda r: self.get(r, *names), [rows], types)
             pairs = zip(tf.nest.flatten(arrays), specs, strict=True)
             return tuple(tf.ensure_shape(each, (None, *spec.shape)) for each, spec in pairs)
 
@@ -137,11 +125,9 @@ def fill_cache(splits: dict[str, Features], folder: Path, most_gb: float, worker
         each, fitting = sum(features.sizes.values()), features.count
         if used + fitting * each > room:
             fitting = int((room - used) / each // features.chunk) * features.chunk
-        kept[features], used, needed = (
-            fitting,
-            used + fitting * each,
-            needed + features.count * each,
-        )
+        kept[features] = fitting
+        used = used + fitting * each
+        needed = needed + features.count * each
     rest = f"; the other {human_bytes(needed - used)} are recomputed" if needed > used else ""
     say(f"Features: {human_bytes(used)} on disk until the run ends{rest}.")
 
@@ -163,10 +149,8 @@ def fill_cache(splits: dict[str, Features], folder: Path, most_gb: float, worker
 
 def _settle_layout(splits: dict[str, Features], folder: Path, workers: Workers) -> None:
     """Every worker takes the chunks of the cache that has been begun, or else the chief's."""
-    file, wanted = (
-        folder / "layout.json",
-        {name: [each.count, each.layout] for name, each in splits.items()},
-    )
+    file = folder / "layout.json"
+    wanted = {name: [each.count, each.layout] for name, each in splits.items()}
 
     def adopt() -> bool:
         with suppress(OSError, ValueError, KeyError, TypeError):

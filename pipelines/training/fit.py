@@ -15,7 +15,7 @@ from ..data.batches import training_batches
 from ..errors import RunError, UserError
 from ..runs.tensorboard import Board
 from .keras_private import nested_layers
-from .trainer import Pairs, Task, schedule
+from .trainer import Task, schedule
 from .workers import Workers
 
 STATE_FILE = "state.npz"
@@ -63,11 +63,11 @@ def fit(task: Task, workers: Workers, checkpoints: Path, board: Board) -> State:
             f"but got {settings.batch_size}."
         )
     with workers.strategy.scope():
-        trainer, pairs = task.build_trainer()
+        trainer = task.build_trainer()
     for layer in nested_layers(trainer):
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.synchronized = workers.replicas > 1
-    for weight, copy in pairs:
+    for weight, copy in (pairs := trainer.pairs(task.model)):
         copy.assign(weight.numpy())
     state = State.load(checkpoints)
     workers.require_same(
@@ -114,7 +114,7 @@ class _Epochs(keras.callbacks.Callback):
     """After each epoch: validate on every image once, keep the best weights, and checkpoint."""
 
     def __init__(
-        self, task: Task, pairs: Pairs, state: State, checkpoint: Callable[[], None], bar: Any
+        self, task: Task, pairs: list[Any], state: State, checkpoint: Callable[[], None], bar: Any
     ) -> None:
         super().__init__()
         self.task, self.pairs, self.state = task, pairs, state

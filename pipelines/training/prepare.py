@@ -42,11 +42,9 @@ def prepare(config: Any, run: RunFolder, meanwhile: Meanwhile) -> Dataset:
 
 
 def open_classes(config: ClassifierConfig, meanwhile: Meanwhile = lambda: None) -> Dataset:
-    manifest, sensitivity, folds = (
-        read_source(config.data),
-        config.classes.sensitivity,
-        config.folds,
-    )
+    manifest = read_source(config.data)
+    sensitivity = config.classes.sensitivity
+    folds = config.folds
     if positive := config.classes.positive or manifest.positive:
         manifest.positive = positive = match_name(positive, manifest.classes, "class")
     if sensitivity is not None and (positive is None or len(manifest.classes) != 2):
@@ -79,10 +77,8 @@ def open_classes(config: ClassifierConfig, meanwhile: Meanwhile = lambda: None) 
 
 
 def _open_photos(config: StraightenerConfig, meanwhile: Meanwhile) -> Dataset:
-    manifest, sides = (
-        read_photos(Path(config.data.dataset), config.model.photos, config.fit.seed),
-        [32],
-    )
+    manifest = read_photos(Path(config.data.dataset), config.model.photos, config.fit.seed)
+    sides = [32]
     for sample in manifest.samples[:: -(-len(manifest.samples) // 16)]:
         with suppress(ImageError):  # It is reported with the others.
             sides.append(min(decode(read_bytes(sample.path)).pixels.shape[:2]))

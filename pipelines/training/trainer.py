@@ -11,16 +11,20 @@ from ..runs.tensorboard import Board
 from ..settings import FitSettings, RunConfig
 from .keras_private import PrebuiltModel
 
-# Each weight of the model, and its copy in the trainer. Checkpoints store them in this order.
-Pairs = list[tuple[Any, Any]]
-
 
 class Trainer(PrebuiltModel):
-    """A copy of a model's trainable part, with what any of them needs under a strategy."""
+    """Copies of those `PARTS` of a model that train, under the same names, with their optimiser."""
+
+    PARTS = ("head", "spotter", "trunk")  # A checkpoint has the best weights in this order.
 
     def __init__(self) -> None:
         super().__init__(name="trainer", autocast=False)
         self.built = True
+
+    def pairs(self, model: keras.Model) -> list[tuple[Any, Any]]:
+        """Each weight of the model that trains, and its copy here."""
+        parts = [(getattr(model, n), own) for n in self.PARTS if (own := getattr(self, n, None))]
+        return [pair for a, b in parts for pair in zip(a.weights, b.weights, strict=True)]
 
     def objective(self, labels: Any, outputs: Any, weights: Any) -> tuple[Any, dict[str, Any]]:
         """The loss to minimise, and each example's value of the figures that are logged."""
@@ -80,7 +84,7 @@ class Task(ABC):
         return steps_per_epoch(self.epoch_size, self.config.fit.batch_size)
 
     @abstractmethod
-    def build_trainer(self) -> tuple[Trainer, Pairs]:
+    def build_trainer(self) -> Trainer:
         """A compiled copy of the trainable part. It is called within the strategy's scope."""
 
     @abstractmethod
@@ -102,9 +106,9 @@ class Task(ABC):
     def calibrate(self) -> dict[str, Any]:
         """Fits what validation images decide after training. Returns entries for `metrics.json`."""
 
-    @abstractmethod
     def exporter(self) -> Callable[[], object]:
-        """What writes the run's exports. It is called in another thread."""
+        """What writes the run's SavedModel, if it has one. It is called in another thread."""
+        return lambda: None
 
     @abstractmethod
     def test(self, results: dict[str, Any], board: Board) -> dict[str, Any]:

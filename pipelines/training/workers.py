@@ -23,18 +23,16 @@ class Workers:
             self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
         self.devices: tuple[str, ...] = self.strategy.extended.worker_devices
         self.replicas: int = self.strategy.num_replicas_in_sync
-        self.index, self.count, self.is_chief = (
-            index or 0,
-            self.replicas // len(self.devices),
-            not index,
-        )
+        self.index = index or 0
+        self.count = self.replicas // len(self.devices)
+        self.is_chief = not index
 
     def gather(self, number: int = 0) -> set[int]:
         """Waits for all the workers, and returns their numbers, which must be below 2**31."""
         if self.count == 1:
             return {number}
         own = self.strategy.experimental_distribute_values_from_function(
-            lambda _: tf.constant([number])
+            lambda _: tf.constant([int(number)])
         )
         return set(self.strategy.gather(own, 0).numpy().tolist())
 

@@ -44,10 +44,8 @@ STRING, STRING_BYTES = 7, 24
 shape = (c.c_int64 * 1)(len(files))
 strings = call("TF_AllocateTensor", STRING, shape, 1, c.c_size_t(STRING_BYTES * len(files)))
 for number, file in enumerate(files):
-    slot, data = (
-        c.c_void_p(call("TF_TensorData", strings).value + STRING_BYTES * number),
-        Path(file).read_bytes(),
-    )
+    slot = c.c_void_p(call("TF_TensorData", strings).value + STRING_BYTES * number)
+    data = Path(file).read_bytes()
     call("TF_StringInit", slot)
     call("TF_StringCopy", slot, data, c.c_size_t(len(data)))
 

@@ -77,10 +77,8 @@ def test_a_bad_file_gets_its_row_and_the_rest_go_on(run, tmp_path, monkeypatch):
         (tmp_path / name).write_bytes(data)
     arguments = ["=cmd().png", "b.jpg", "c.png", "--csv", "out.csv", "--heatmaps", "heat"]
     assert main(["predict", str(run.path), *arguments]) == 2
-    lines, rows = (
-        (tmp_path / "out.csv").read_text().splitlines(),
-        storage.read_csv(tmp_path / "out.csv"),
-    )
+    lines = (tmp_path / "out.csv").read_text().splitlines()
+    rows = storage.read_csv(tmp_path / "out.csv")
     assert lines[0].startswith("path,label,confidence,bar,cross,ring,") and lines[1].startswith(
         "'=cmd()"
     )

@@ -115,7 +115,9 @@ def test_the_plain_loss_is_keras_cross_entropy(smoothing):
         for n, s in enumerate((smoothing, 0))
     ]
     loss = recnn.SemanticFusionLoss(0.3, smoothing, classwise=False)
-    assert float(loss(labels.argmax(1), logits)) == pytest.approx(terms[0] + 0.3 * terms[1], 1e-5)
+    assert float(loss(labels.argmax(1), logits)) == pytest.approx(
+        float(terms[0] + 0.3 * terms[1]), 1e-5
+    )
 
 
 def test_one_call_adds_a_head_that_trains_and_reloads(tmp_path):
@@ -133,12 +135,10 @@ def test_one_call_adds_a_head_that_trains_and_reloads(tmp_path):
 
 def test_start_from_gives_the_linear_classifier():
     random = np.random.default_rng(0)
-    mean, deviation, kernel, bias = (
-        random.normal(size=4),
-        random.uniform(1, 2, 4),
-        random.normal(size=(4, 3)),
-        random.normal(size=3),
-    )
+    mean = random.normal(size=4)
+    deviation = random.uniform(1, 2, 4)
+    kernel = random.normal(size=(4, 3))
+    bias = random.normal(size=3)
     x = random.normal(size=(2, 6, 6, 4)).astype("float32")
     for head in (recnn.RECNNHead(3), recnn.PoolHead(3)):
         head.build(x.shape)

@@ -12,7 +12,7 @@ from keras_recnn.backbones.applications import ApplicationPreprocessing
 from keras_recnn.models import heads
 from keras_recnn.upright.estimator import UprightHead
 
-MAP, COPIES, PHOTO, TOKENS, EDGES = (6, 6, 4), (3, 4, 6, 2), (28, 28, 3), (5, 6), (180, 20)
+MAP, COPIES, PHOTO, TOKENS, EDGES = (6, 6, 4), (3, 4, 6, 2), (42, 42, 3), (10, 6), (180, 20)
 
 
 def trunk(size=6):
@@ -21,7 +21,7 @@ def trunk(size=6):
 
 def estimator():
     tokens = keras.Sequential([keras.Input(PHOTO), layers.PatchTokens(6, 14, disc=True)])
-    return upright.UprightEstimator(tokens, UprightHead(2, name="head"))
+    return upright.UprightEstimator(tokens, UprightHead(3, name="head"))
 
 
 def classifier():
@@ -56,13 +56,13 @@ CASES = [
     (layers.EdgeVotes, (), EDGES),
     (layers.HistogramOfGradients, (), PHOTO),
     (layers.TemplateLayer, (), MAP),
-    (layers.ContentVotes, (2,), TOKENS),
+    (layers.ContentVotes, (3,), TOKENS),
     (ApplicationPreprocessing, ("ResNet50",), PHOTO),
     (models.RECNNHead, (3, 30), MAP),
     (models.PoolHead, (3,), MAP),
-    (models.AblatedHead, (3, "tl+kis"), MAP),
+    (models.AblatedHead, (3, "tl+kis+kia"), MAP),
     (models.Classifier, classifier, (6, 6, 3)),
-    (UprightHead, (2,), [TOKENS, EDGES]),
+    (UprightHead, (3,), [TOKENS, EDGES]),
     (upright.UprightEstimator, estimator, PHOTO),
     (upright.RotationDetector, (trunk, layers.TemplateLayer), (6, 6, 3)),
     (upright.Straighten, (estimator, 0.0), (20, 30, 3)),
@@ -88,7 +88,7 @@ def built(case, policy="float32"):
     for weight in model.weights:
         is_kernel, inputs_each = "kernel" in weight.name, np.prod(weight.shape[:-1])
         drawn = (
-            random.normal(0, 0.3, weight.shape)
+            random.normal(0, 1, weight.shape)
             if is_kernel
             else random.uniform(0.1, 0.5, weight.shape)
         )

@@ -22,10 +22,8 @@ def test_warp_turns_like_pillow():
 @st.composite
 def awkward_images(draw):
     """Blank, symmetric and nearly symmetric images, where a pose rule has least to go on."""
-    size, random = (
-        draw(st.sampled_from([4, 9, 16])),
-        np.random.default_rng(draw(st.integers(0, 999))),
-    )
+    size = draw(st.sampled_from([4, 9, 16]))
+    random = np.random.default_rng(draw(st.integers(0, 999)))
     image = random.integers(0, 60, (size, size, 2)) * draw(st.sampled_from([0, 1]))
     for symmetry in draw(st.lists(st.sampled_from([np.rot90, np.flip, np.fliplr]), max_size=2)):
         image = image + (symmetry(image) if symmetry is not np.flip else image[::-1, ::-1])

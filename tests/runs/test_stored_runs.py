@@ -31,10 +31,8 @@ def assert_stored_answers(name, got):
 
 @pytest.mark.parametrize("name", ["fast_v1", "fast_v2"])
 def test_a_classifier_with_a_spotter_gives_its_old_answers(name):
-    predictor, noise = (
-        load_run(RUNS / name),
-        np.random.default_rng(0).integers(0, 256, (20, 20, 3), "uint8"),
-    )
+    predictor = load_run(RUNS / name)
+    noise = np.random.default_rng(0).integers(0, 256, (20, 20, 3), "uint8")
     assert (
         predictor.engine.model.spotter.mix[1] > 0 and RunFolder(RUNS / name).config().model.frozen
     )
@@ -47,10 +45,8 @@ def test_a_classifier_with_a_spotter_gives_its_old_answers(name):
 
 @pytest.mark.parametrize("name", ["estimator_v2", "detector_v2"])
 def test_a_straightener_gives_its_old_answers(name):
-    straightener, settings = (
-        load_straightener(RUNS / name),
-        RunFolder(RUNS / name).config(StraightenerConfig).model,
-    )
+    straightener = load_straightener(RUNS / name)
+    settings = RunFolder(RUNS / name).config(StraightenerConfig).model
     assert settings.detector == settings.svm == ("detector" in name)
     found = [straightener.estimate(landscape(99).rotate(angle)) for angle in (0, 130)]
     assert_stored_answers(name, [[each.angle, each.confidence] for each in found])

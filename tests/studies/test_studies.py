@@ -40,10 +40,8 @@ def test_ktd_is_folded_both_ways(tmp_path, capsys):
         (c, p, n) for c in ("rice1", "wall1") for p in "abcd" for n in range(3)
     ):
         Image.fromarray(smooth(number)).save(tmp_path / "KTD" / f"{label}-{photo}-p00{patch}.png")
-    out, settings = (
-        tmp_path / "runs",
-        flags(TINY | {"epochs": 1, "pose": "none", "data_dir": tmp_path}),
-    )
+    out = tmp_path / "runs"
+    settings = flags(TINY | {"epochs": 1, "pose": "none", "data_dir": tmp_path})
     assert (
         main(
             [

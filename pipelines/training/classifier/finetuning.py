@@ -15,7 +15,6 @@ from ...runs.folder import RunFolder
 from ...settings import ClassifierConfig, backbone_catalogue
 from ..fit import STATE_FILE
 from ..precision import building_in, training_precision
-from ..trainer import Pairs
 from ..workers import Workers
 from .model import build_trunk
 from .moments import Moments, Whitening
@@ -47,11 +46,10 @@ class FinetuningTask(ClassifierTask):
             # The trunk is about to move, so the head should not lean on its faintest directions.
             self.start_head(self.whitening(ridge=3.0), kernel_size=0.03)
 
-    def build_trainer(self) -> tuple[ClassifierTrainer, Pairs]:
+    def build_trainer(self) -> ClassifierTrainer:
         suits = bool(backbone_catalogue()[self.config.model.backbone].get("bfloat16"))
         with building_in(training_precision(self.config.fit, suits)):
-            trainer = ClassifierTrainer(self, build_trunk(self.config, self.model.input_shape[-1]))
-        return trainer, trainer.pairs(self.model)
+            return ClassifierTrainer(self, build_trunk(self.config, self.model.input_shape[-1]))
 
     def load(self, rows: Any, places: Any) -> tf.data.Dataset:
         def augment(images: Any) -> tuple[Any, ...]:

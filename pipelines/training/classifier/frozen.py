@@ -1,6 +1,6 @@
 """A classifier whose trunk is frozen: its output for a few views is computed once, and cached."""
 
-import functools
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from ...runs.folder import RunFolder
 from ...settings import ClassifierConfig
 from ..feature_cache import Features, fill_cache
 from ..precision import building_in, computing_in, training_precision
-from ..trainer import Pairs
 from ..workers import Workers
 from .moments import Moments, Whitening
 from .task import FINAL_RIDGE, VALIDATION_OUTPUTS, ClassifierTask, ClassifierTrainer
@@ -40,13 +39,11 @@ class FrozenTask(ClassifierTask):
             maps = tf.reshape(tf.cast(maps, tf.float32), (-1, *self._maps.shape))
             return model.classify_features(maps, model.views)
 
-        self._classify = traced(
-            classify, tf.TensorSpec((None, *self._held.arrays["maps"].shape), tf.float16)
-        )
+        held = tf.TensorSpec((None, *self._held.arrays["maps"].shape), tf.float16)
+        self._classify = traced(classify, held)
         moments = Moments(len(model.class_names), self._maps.shape[-1])
-        for rows, embeddings in self._features.in_order(
-            lambda *both: both, "Measuring", "embeddings", chunks=8
-        ):
+        batches = self._features.in_order(lambda *both: both, "Measuring", "embeddings", chunks=8)
+        for rows, embeddings in batches:
             moments.add(embeddings, self.labels[rows // self.views])
         self._whitening = moments.solve(FINAL_RIDGE)
         self._consider_spotter(self.start_head(self._whitening, kernel_size=1.0))
@@ -72,24 +69,15 @@ class FrozenTask(ClassifierTask):
             with computing_in(model.trunk, precision):
                 trunk = frozen(model.trunk.variables, model.trunk, model.input_shape[1:])
 
-        def encode_now(views: Any) -> dict[str, Any]:
+        def features_of(views: Any) -> dict[str, Any]:
             maps = tf.cast(trunk(views), tf.float32)
             return {"maps": _compact(maps), "embeddings": model.head.embed(maps)}
 
-        inputs = (
-            tf.TensorSpec(model.input_shape),
-            tf.TensorSpec((None, 2, 2)),
-            tf.TensorSpec([None]),
-        )
-        turn = [
-            traced(functools.partial(apply_views, model, exact=e), *inputs) for e in (False, True)
-        ]
-        encode, read, size = (
-            traced(encode_now, inputs[0]),
-            images_of(self.train),
-            batch_size(model, 1),
-        )
+        inputs = list(map(tf.TensorSpec, (model.input_shape, (None, 2, 2), (None,))))
+        turn = [traced(partial(apply_views, model, exact=e), *inputs) for e in (False, True)]
+        encode, read = traced(features_of, inputs[0]), images_of(self.train)
         arrays = {"maps": self._maps, "embeddings": tf.TensorSpec(self._maps.shape[-1:])}
+        size = batch_size(model, 1)
 
         def compute(rows: np.ndarray) -> Outputs:
             owners, views = np.divmod(rows, self.views)
@@ -101,9 +89,8 @@ class FrozenTask(ClassifierTask):
                 for part in np.array_split(same, -(-len(same) // size)):
                     own = warps[owners[part], view], black[owners[part], view]
                     exact = bool(np.isin(own[0], (-1, 0, 1)).all())
-                    for name, values in encode(
-                        turn[exact](tf.gather(images, which[part]), *own)
-                    ).items():
+                    turned = turn[exact](tf.gather(images, which[part]), *own)
+                    for name, values in encode(turned).items():
                         found[name][part] = values
             return found
 
@@ -128,10 +115,9 @@ class FrozenTask(ClassifierTask):
     def whitening(self) -> Whitening:
         return self._whitening
 
-    def build_trainer(self) -> tuple[ClassifierTrainer, Pairs]:
+    def build_trainer(self) -> ClassifierTrainer:
         with building_in("float32"):
-            trainer = ClassifierTrainer(self, None)
-        return trainer, trainer.pairs(self.model)
+            return ClassifierTrainer(self, None)
 
     def load(self, rows: Any, places: Any) -> tf.data.Dataset:
         rows %= len(self.labels)
@@ -140,10 +126,10 @@ class FrozenTask(ClassifierTask):
         return maps.map(lambda maps: self.example(maps, rows, places))
 
     def validate(self) -> Outputs:
-        batches = self._held.in_order(
-            lambda _, maps: as_arrays(self._classify(maps)), "Validating", "maps"
-        )
-        return join(batches, VALIDATION_OUTPUTS)
+        def classify(rows: np.ndarray, maps: np.ndarray) -> Outputs:
+            return as_arrays(self._classify(maps))
+
+        return join(self._held.in_order(classify, "Validating", "maps"), VALIDATION_OUTPUTS)
 
 
 def _compact(maps: Any) -> Any:

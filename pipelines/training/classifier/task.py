@@ -12,9 +12,9 @@ from ... import storage
 from ...backend import keras, tf, traced
 from ...data.dataset import Dataset
 from ...errors import UserError
-from ...evaluation import metrics
 from ...evaluation.charts import confusion_picture
 from ...evaluation.classifier import report, run_on, score
+from ...evaluation.metrics import summarise
 from ...exports.saved_model import write_saved_model
 from ...exports.servable import Servable
 from ...inference.engine import Outputs
@@ -23,14 +23,14 @@ from ...inference.predictor import Predictor
 from ...runs.folder import RunFolder
 from ...runs.tensorboard import Board
 from ...settings import ClassifierConfig
-from ..trainer import Pairs, Task, Trainer
+from ..trainer import Task, Trainer
 from ..workers import Workers
 from .calibration import calibrate, fit_familiarity, fit_mix, fit_temperature
 from .model import announce, build_classifier, build_head
 from .moments import Whitening
 from .orientation import check_orientation
 
-from keras_recnn import Classifier, SemanticFusionLoss
+from keras_recnn import SemanticFusionLoss
 from keras_recnn.layers import Spotter
 
 VALIDATION_OUTPUTS = ("logits", "branch_logits", "rotation_logits", "embedding")
@@ -44,29 +44,14 @@ class ClassifierTrainer(Trainer):
     def __init__(self, task: "ClassifierTask", trunk: keras.Model | None) -> None:
         super().__init__()
         config, model = task.config, task.model
-        self.trunk = trunk
-        self.head = build_head(config.ablation, len(model.class_names), model.trunk.output_shape)
-        self.spotter = (
-            Spotter(self.head.num_classes, name="spotter") if task.trains_spotter else None
-        )
+        classes, shape = len(model.class_names), model.trunk.output_shape
+        self.trunk, self.head = trunk, build_head(config.ablation, classes, shape)
+        self.spotter = Spotter(classes, name="spotter") if task.trains_spotter else None
         if self.spotter is not None:
-            self.spotter.build(model.trunk.output_shape)
+            self.spotter.build(shape)
         self.fusion_loss, self.dropout, self.seed = task.loss, config.model.dropout, config.fit.seed
         figures = ["accuracy", "classification_loss", "rotation_loss"]
         self.compile_for(config.fit, task.steps, figures + ["spotter_loss"] * task.trains_spotter)
-
-    def pairs(self, model: Classifier) -> Pairs:
-        parts: Any = (
-            (model.head, self.head),
-            (model.spotter, self.spotter),
-            (model.trunk, self.trunk),
-        )
-        return [
-            pair
-            for own, copy in parts
-            if copy is not None
-            for pair in zip(own.weights, copy.weights, strict=True)
-        ]
 
     def call(self, batch: dict[str, Any], training: bool = False) -> dict[str, Any]:
         features = tf.cast(batch["inputs"], tf.float32)
@@ -96,10 +81,8 @@ class ClassifierTrainer(Trainer):
         if self.spotter is not None:
             # A loss of its own: beside a head that already fits the training images it would get
             # no gradient.
-            figures["spotter_loss"] = weights * fusion.classification_term(
-                labels, outputs["spotter"]
-            )
-            loss += tf.nn.compute_average_loss(figures["spotter_loss"])
+            own = weights * fusion.classification_term(labels, outputs["spotter"])
+            figures["spotter_loss"], loss = own, loss + tf.nn.compute_average_loss(own)
         return loss, figures
 
 
@@ -114,18 +97,14 @@ class ClassifierTask(Task):
         self.model = build_classifier(config, self.train)
         self.engine, classes = KerasEngine(self.model), self.model.class_names
         announce(config, self.model, self.train, workers.replicas)
-        self.labels, self.validation_labels = (
-            self.train.labels(classes),
-            self.validation.labels(classes),
-        )
+        self.labels = self.train.labels(classes)
+        self.validation_labels = self.validation.labels(classes)
         # One weight a class, averaging one over the training images.
         self.class_weights = np.ones(len(classes), "float32")
         if config.classes.class_weights == "balanced":
             self.class_weights *= len(self.labels) / (len(classes) * np.bincount(self.labels))
-        classwise = config.ablation.loss == "classwise"
-        self.loss = SemanticFusionLoss(
-            config.ablation.alpha, config.classes.label_smoothing, classwise
-        )
+        paper, smoothing = config.ablation, config.classes.label_smoothing
+        self.loss = SemanticFusionLoss(paper.alpha, smoothing, paper.loss == "classwise")
         self.epoch_size, self.trains_spotter = len(self.labels), False
         self.poses = self._upright_poses() if config.rotation.pose == "upright" else None
         self._guesses, self._last_matrix = np.zeros(0), time.monotonic()
@@ -140,10 +119,8 @@ class ClassifierTask(Task):
 
     def _upright_poses(self) -> np.ndarray:
         """The warp that straightens each training image. The straightener is frozen."""
-        model = self.model
-        pose = traced(
-            lambda x: model.pose.views(model.scale(x), 1)[1], tf.TensorSpec(model.input_shape)
-        )
+        model, inputs = self.model, tf.TensorSpec(self.model.input_shape)
+        pose = traced(lambda images: model.pose.views(model.scale(images), 1)[1], inputs)
         runner = (lambda images: {"warps": pose(images).numpy()}, batch_size(model))
         return run_on(runner, self.train, "Straightening", ["warps"])["warps"]
 
@@ -194,12 +171,10 @@ class ClassifierTask(Task):
             self._last_matrix = time.monotonic()
 
     def calibrate(self) -> dict[str, Any]:
-        model, rotation, labels, outputs = (
-            self.model,
-            self.config.rotation,
-            self.validation_labels,
-            self.validate(),
-        )
+        model = self.model
+        rotation = self.config.rotation
+        labels = self.validation_labels
+        outputs = self.validate()
         if rotation.pose == "canonical" and not rotation.ignore_orientation:
             try:
                 check_orientation(self.engine, self.train, self.validation, outputs["logits"])
@@ -208,20 +183,17 @@ class ClassifierTask(Task):
                 raise
         calibrate(model, outputs, labels, self.class_weights, self.config.classes.sensitivity)
         fit_familiarity(model, self.whitening(), outputs["embedding"])
-        decided = dict(
-            zip(("probabilities", "index"), model.decision(outputs["logits"]), strict=True)
-        )
+        probabilities, index = model.decision(outputs["logits"])
+        decided = as_arrays({"probabilities": probabilities, "index": index})
         return {
-            "validation": metrics.summarise(
-                labels, as_arrays(decided), model.class_names, self.dataset.positive
-            ),
+            "validation": summarise(labels, decided, model.class_names, self.dataset.positive),
             "temperature": float(model.decision.temperature.numpy()),
             "threshold": model.decision.threshold,
         }
 
     def exporter(self) -> Callable[[], object]:
         if self.config.folds.lean:
-            return lambda: None
+            return super().exporter()
         servable, files = Servable.of_classifier(self.engine), _some(self.dataset.split("test"), 4)
         return functools.partial(write_saved_model, servable, self.run.saved_model, files)
 

@@ -21,7 +21,7 @@ from ...runs.tensorboard import Board
 from ...settings import StraightenerConfig
 from ..feature_cache import Features, fill_cache
 from ..precision import building_in, computing_in, training_precision
-from ..trainer import Pairs, Task, Trainer
+from ..trainer import Task, Trainer
 from ..workers import Workers
 from .calibration import calibrate_estimator
 from .views import draw_angles, training_view
@@ -70,39 +70,29 @@ class StraightenerTask(Task):
         self, config: StraightenerConfig, photos: Dataset, run: RunFolder, workers: Workers
     ) -> None:
         self.config, self.photos, self.run = config, photos, run
-        self.model = model = self._build(
-            None if config.model.weights == "none" else config.model.weights
-        )
+        weights = None if config.model.weights == "none" else config.model.weights
+        self.model = model = self._build(weights)
 
         def encode(images: Any) -> dict[str, Any]:
-            return {
-                n: tf.cast(x, tf.float16)
-                for n, x in zip(self.TERMS, model.features(images), strict=True)
-            }
+            halves = (tf.cast(each, tf.float16) for each in model.features(images))
+            return dict(zip(self.TERMS, halves, strict=True))
 
-        with computing_in(
-            model.trunk, "float32" if config.model.svm else training_precision(config.fit)
-        ):
+        precision = "float32" if config.model.svm else training_precision(config.fit)
+        with computing_in(model.trunk, precision):
             self._encode = frozen(model.trunk.variables, encode, model.input_shape[1:])
         outputs = self._encode.get_concrete_function().structured_outputs
-        self.arrays = {
-            name: tf.TensorSpec(outputs[name].shape[1:], tf.float16) for name in self.TERMS
-        }
+        self.arrays = {n: tf.TensorSpec(outputs[n].shape[1:], tf.float16) for n in self.TERMS}
+        inputs = (tf.TensorSpec.from_tensor(outputs[name]) for name in self.TERMS)
+        self._head = traced(lambda *features: _logits(model.head, features), *inputs)
         self.angles: dict[str, np.ndarray] = {}
-        self.features = {
-            name: self._features(name, n) for n, name in enumerate(("validation", "train"))
-        }
+        self.features = {name: self._features(name) for name in ("validation", "train")}
         fill_cache(self.features, run.checkpoint / "features", config.fit.cache_gb, workers)
         self.epoch_size = len(self.angles["train"])
-        inputs = (tf.TensorSpec((None, *each.shape), each.dtype) for each in self.arrays.values())
-        self._head = traced(lambda *features: _logits(model.head, features), *inputs)
 
         rows, layer = np.arange(min(self.epoch_size, _STATISTICS_VIEWS)), self._standardise()
         parts = np.split(rows, range(_CHUNK, len(rows), _CHUNK))
-        sample = np.concatenate(
-            [self.features["train"].get(part, self.TERMS[0])[0] for part in parts]
-        )
-        values = sample.astype("float32").reshape(-1, layer.mean.shape[0])
+        sample = [self.features["train"].get(part, self.TERMS[0])[0] for part in parts]
+        values = np.concatenate(sample, dtype="float32").reshape(-1, layer.mean.shape[0])
         deviation = values.std(0)
         layer.set_weights([values.mean(0), 1 / (deviation + 0.05 * deviation.mean() + 1e-6)])
 
@@ -123,33 +113,25 @@ class StraightenerTask(Task):
     def _weights(self, targets: Any) -> Any:
         return tf.ones_like(targets[:, 0])
 
-    def _features(self, split: str, stream: int) -> Features:
-        settings, seed, views = (
-            self.config.model,
-            self.config.fit.seed,
-            self.config.fit.cached_views,
-        )
-        photos, random = self.photos.split(split), np.random.default_rng([seed, 1, stream])
-        angles = self.angles[split] = draw_angles(
-            settings, len(photos.samples), views, random
-        ).ravel()
-        images = images_of(photos)
+    def _features(self, split: str) -> Features:
+        settings, fit, photos = self.config.model, self.config.fit, self.photos.split(split)
+        images, random = images_of(photos), np.random.default_rng([fit.seed, 1, split == "train"])
+        angles = draw_angles(settings, len(photos.samples), fit.cached_views, random).ravel()
+        self.angles[split] = angles
+
+        def view(photo: np.ndarray, row: int) -> np.ndarray:
+            own = np.random.default_rng([fit.seed, 4, split == "train", row])
+            return training_view(photo, angles[row], settings, own)
 
         def compute(rows: np.ndarray) -> Any:
-            turned = [
-                training_view(
-                    photo, angles[row], settings, np.random.default_rng([seed, 4, stream, row])
-                )
-                for photo, row in zip(images(rows // views).numpy(), rows, strict=True)
-            ]
-            return self._encode(np.stack(turned, dtype="float32"))
+            views = map(view, images(rows // fit.cached_views).numpy(), rows)
+            return self._encode(np.stack(list(views), dtype="float32"))
 
         return Features(len(angles), self.arrays, compute, _CHUNK)
 
-    def build_trainer(self) -> tuple[Trainer, Pairs]:
+    def build_trainer(self) -> Trainer:
         with building_in("float32"):
-            trainer = _HeadTrainer(self)
-        return trainer, list(zip(self.model.head.weights, trainer.head.weights, strict=True))
+            return _HeadTrainer(self)
 
     def load(self, rows: Any, places: Any) -> tf.data.Dataset:
         targets = self.targets(tf.gather(self.angles["train"].astype("float32"), rows))
@@ -158,9 +140,8 @@ class StraightenerTask(Task):
 
     def validation_logits(self) -> list[np.ndarray]:
         """The head's outputs for the cached validation views."""
-        chunks = self.features["validation"].in_order(
-            lambda _, *each: self._head(*each), "Validating", *self.TERMS
-        )
+        held = self.features["validation"]
+        chunks = held.in_order(lambda _, *each: self._head(*each), "Validating", *self.TERMS)
         return [np.concatenate(each) for each in zip(*chunks, strict=True)]
 
     @functools.cached_property
@@ -221,7 +202,10 @@ class EstimatorTask(StraightenerTask):
 
 
 class DetectorTask(StraightenerTask):
-    """On HoG, the template with the hinge loss and an L2 penalty is a linear SVM."""
+    """On HoG, the template with the hinge loss and an L2 penalty is a linear SVM.
+
+    It has no export, as a SavedModel cannot hold the search.
+    """
 
     TERMS = ("score",)
 
@@ -247,10 +231,8 @@ class DetectorTask(StraightenerTask):
         return tf.where(targets[:, 0] > 0, views / (views - 1) / 2, views / 2)
 
     def validation_figures(self) -> dict[str, float]:
-        logits, targets = (
-            self.validation_logits()[0][:, 0],
-            self.targets(self.angles["validation"]).numpy(),
-        )
+        logits = self.validation_logits()[0][:, 0]
+        targets = self.targets(self.angles["validation"]).numpy()
         right = expit(logits * (2 * targets[:, 0] - 1))
         weights = self._weights(targets)
         return {
@@ -267,6 +249,3 @@ class DetectorTask(StraightenerTask):
         if turned.any():
             self.model.threshold.assign(np.quantile(scores[turned], _FALSE_STOPS))
         return {}
-
-    def exporter(self) -> Callable[[], object]:
-        return lambda: None  # A SavedModel cannot hold the search.
