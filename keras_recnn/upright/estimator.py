@@ -23,10 +23,13 @@ _SURE = 0.9  # Of one pass. Below it, four more vote.
 
 @register
 class UprightHead(Layer):
-    """`[tokens, edges]` to the logits of each, which are trained apart and mixed afterwards."""
+    """`[tokens, edges]` to the logits of each, which are trained apart and mixed afterwards.
+
+    It is always float32: it is small, and bfloat16 would move the confidence by several points.
+    """
 
     def __init__(self, grid: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**{**kwargs, "dtype": "float32"})
         self.grid = grid
         self.content = ContentVotes(grid, BINS, name="content", **child_policy(self))
         self.edges = EdgeVotes(name="edges", **child_policy(self))
@@ -79,7 +82,7 @@ class UprightEstimator(Composite):
         """
         posed, pose = self.pose.views(disc_only(images), 1)
         tokens, directions = self.features(posed)
-        one, edges = (ops.cast(each, "float32") for each in self.head([tokens, directions]))
+        one, edges = self.head([tokens, directions])
         voted = self.is_unsure(one, edges)
 
         def vote() -> Tensor:
@@ -92,7 +95,7 @@ class UprightEstimator(Composite):
             sides = geometry.symmetries(True)[[0, 5, 2, 7]]  # Two of the four are mirrored.
             warps = ops.tile(sides, (ops.shape(posed)[0], 1, 1))
             views = disc_only(geometry.permute(geometry.repeat(square, 4), warps))
-            each = _carried_back(ops.cast(self.head.content(self.trunk(views)), "float32"), warps)
+            each = _carried_back(self.head.content(self.trunk(views)), warps)
             total = ops.sum(ops.reshape(each, (-1, 4, BINS)), 1)
             shifted = (ops.arange(BINS, dtype="int32") + BINS - peak[:, None]) % BINS
             return (one + _at_bins(total, shifted)) / PASSES

@@ -4,6 +4,7 @@ import colorsys
 import dataclasses
 import json
 import os
+import threading
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import thspec
 
 from .. import storage
 from ..console import show, table
@@ -121,7 +121,7 @@ class _Tiles(Sequence[Decoded]):
     def __init__(self, source: Any, tile: int, stride: int, spec: ImageSpec) -> None:
         self.source, self.tile, self.stride, self.spec = source, tile, stride, spec
         self.rows, self.columns = (-(-length // stride) for length in source.shape)
-        self._lock = thspec.Lock()
+        self._lock = threading.Lock()
         roles = [role.name for role in source.colorinterp]
         if "palette" in roles:
             raise UserError(f"{source.name} has a palette; convert it to RGB first.")
