@@ -127,6 +127,7 @@ def training_batches(
     # wait for the threads that wait for it.
     options = tf.data.Options()
     options.threading.private_threadpool_size = readers = min(cores(), _MOST_READERS)
+    options.autotune.enabled = False  # Nothing is left to tune, and its thread is slow to end.
     requests = tf.data.Dataset.counter(first_epoch).flat_map(epoch)
     batches = requests.interleave(load, readers, num_parallel_calls=readers, deterministic=True)
     return batches.with_options(options)
