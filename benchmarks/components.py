@@ -1,8 +1,9 @@
 """The head's cost, the cached input's rate, and ResNet-50's training step beside its peers'.
 
-python benchmarks/components.py --data data
+python benchmarks/components.py --data data [head] [cached_input] [step]
 """
 
+import argparse
 import json
 import os
 import statistics
@@ -81,10 +82,17 @@ def our_step() -> dict[str, float]:
     return rates
 
 
-def main() -> None:
-    options = harness.parser(__doc__).parse_args()
+def head(options: argparse.Namespace) -> None:
+    harness.publish(options, "head", head_cost())
+
+
+def cached_input(options: argparse.Namespace) -> None:
     os.environ["RECNN_CACHE_DIR"] = str(harness.fresh(options.work / "components"))
-    lines = [head_cost(), *(input_rate(options.data / name) for name in ("ucmerced", "acrima"))]
+    lines = [f"- {input_rate(options.data / name)}" for name in ("ucmerced", "acrima")]
+    harness.publish(options, "input", "\n".join(lines))
+
+
+def step(options: argparse.Namespace) -> None:
     steps = {
         "keras-recnn, fixed statistics": our_step(),
         "stock Keras with oneDNN": json.loads(harness.stock_keras("step").output),
@@ -92,10 +100,8 @@ def main() -> None:
     }
     rows = [("ResNet-50 training, images/s", "float32", "bfloat16")]
     rows += [(name, *(f"{rate:.1f}" for rate in rates.values())) for name, rates in steps.items()]
-    harness.publish(
-        options, "components", "".join(f"- {line}\n" for line in lines) + f"\n{harness.table(rows)}"
-    )
+    harness.publish(options, "step", harness.table(rows))
 
 
 if __name__ == "__main__":
-    main()
+    harness.run_parts(__doc__, head, cached_input, step)

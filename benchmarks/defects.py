@@ -27,7 +27,7 @@ def plant(textures: Path, folder: Path, greys: tuple[int, ...], seed: int) -> Pa
     for number, order in enumerate(random.permutation(IMAGES)):
         source = sources[number % len(sources)]
         image = Image.open(source).convert("L").rotate(90 * int(random.integers(4)))
-        left, top = random.integers(image.width - SIDE, size=2)
+        left, top = random.integers(image.width - SIDE, size=2).tolist()
         image = image.crop((left, top, left + SIDE, top + SIDE))
         place, bad = random.uniform(8, SIDE - 8, 2), order < IMAGES // 20
         if bad:

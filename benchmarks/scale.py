@@ -28,7 +28,7 @@ def crops(source: Path, folder: Path, count: int, side: int) -> Path:
         (folder / file.parent.name).mkdir(parents=True, exist_ok=True)
         with Image.open(file) as image:
             for copy in range(number, count, len(files)):
-                left, top = random.integers(min(image.size) - side, size=2)
+                left, top = random.integers(min(image.size) - side, size=2).tolist()
                 image.crop((left, top, left + side, top + side)).save(
                     folder / file.parent.name / f"{copy}.jpg"
                 )

@@ -46,7 +46,13 @@ def made_up(model: torch.nn.Module) -> dict:
 
 def main() -> None:
     found = {}
-    for name in ("resnet50.tv", "resnet18.a1", "vgg16.tv", "efficientnet_b0.ra"):
+    for name in (
+        "resnet50.tv",
+        "resnet18.a1",
+        "vgg16.tv",
+        "efficientnet_b0.ra",
+        "mobilenetv3_large_100.ra",
+    ):
         model = timm.create_model(f"{name}_in1k", pretrained=True).eval()
         found[name.split(".")[0]] = record(
             64, model.forward_features(image(64)).permute(0, 2, 3, 1)

@@ -19,31 +19,32 @@ import torch
 from PIL import Image
 
 MODEL, SIZE, BATCH, EPOCHS = "resnet50.tv_in1k", 224, 16, 4
+SMALL_MODEL = "mobilenetv3_large_100.ra_in1k"
 MEAN = 255 * torch.tensor([0.485, 0.456, 0.406])[:, None, None]
 STD = 255 * torch.tensor([0.229, 0.224, 0.225])[:, None, None]
 PROCESSOR = Path("/proc/cpuinfo")
 BFLOAT16 = PROCESSOR.exists() and "avx512_bf16" in PROCESSOR.read_text()
 
 
-def load(paths: list[str]) -> torch.Tensor:
+def load(paths: list[str], size: int = SIZE) -> torch.Tensor:
     def one(path: str) -> np.ndarray:
-        return np.asarray(Image.open(path).convert("RGB").resize((SIZE, SIZE), Image.BILINEAR))
+        return np.asarray(Image.open(path).convert("RGB").resize((size, size), Image.BILINEAR))
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return torch.from_numpy(np.stack(list(pool.map(one, paths)))).permute(0, 3, 1, 2)
 
 
-def read_split(file: str, split: str) -> tuple[torch.Tensor, torch.Tensor, int]:
+def read_split(file: str, split: str, size: int = SIZE) -> tuple[torch.Tensor, torch.Tensor, int]:
     with Path(file).open(newline="") as stream:
         rows = list(csv.DictReader(stream))
     classes = sorted({row["label"] for row in rows})
-    rows = [row for row in rows if row["split"] == split]
+    rows = [row for row in rows if row["split"] in split.split()]
     labels = torch.tensor([classes.index(row["label"]) for row in rows])
-    return load([row["path"] for row in rows]), labels, len(classes)
+    return load([row["path"] for row in rows], size), labels, len(classes)
 
 
-def create(pretrained: bool = True, **options: object) -> torch.nn.Module:
-    return timm.create_model(MODEL, pretrained, **options).to(memory_format=torch.channels_last)
+def create(name: str = MODEL, **options: object) -> torch.nn.Module:
+    return timm.create_model(name, True, **options).to(memory_format=torch.channels_last)
 
 
 def forward(model: Callable, images: torch.Tensor, bfloat16: bool = BFLOAT16) -> torch.Tensor:
@@ -56,29 +57,50 @@ def outputs(model: Callable, images: torch.Tensor) -> torch.Tensor:
     return torch.cat([forward(model, batch) for batch in images.split(BATCH)])
 
 
+def tune(
+    model: torch.nn.Module, data: tuple, steps: int, rate: float, **loss_options: object
+) -> None:
+    """AdamW, one cycle, flips and quarter turns."""
+    images, labels, _ = data
+    optimiser = torch.optim.AdamW(model.train().parameters(), rate, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=steps)
+    order = torch.cat(
+        [torch.randperm(len(labels)) for _ in range(steps * BATCH // len(labels) + 1)]
+    )
+    for rows in order.split(BATCH)[:steps]:
+        poses = torch.randint(8, (BATCH,)).tolist()
+        batch = [
+            (image.flip(-1) if pose >= 4 else image).rot90(pose, (1, 2))
+            for image, pose in zip(images[rows], poses, strict=True)
+        ]
+        logits = forward(model, torch.stack(batch))
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(logits, labels[rows], **loss_options).backward()
+        optimiser.step()
+        schedule.step()
+    model.eval()
+
+
 def finetune(split_file: str, seed: str, weights_file: str) -> dict:
-    """AdamW at 2e-4, one cycle, flips and quarter turns, label smoothing 0.1."""
     torch.manual_seed(int(seed))
-    images, labels, classes = read_split(split_file, "train")
-    model = create(num_classes=classes).train()
-    optimiser = torch.optim.AdamW(model.parameters(), 2e-4, fused=True)
-    steps = len(labels) // BATCH
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-4, total_steps=EPOCHS * steps)
-    for _ in range(EPOCHS):
-        for rows in torch.randperm(len(labels)).split(BATCH)[:steps]:
-            poses = torch.randint(8, (BATCH,)).tolist()
-            batch = [
-                (image.flip(-1) if pose >= 4 else image).rot90(pose, (1, 2))
-                for image, pose in zip(images[rows], poses, strict=True)
-            ]
-            logits = forward(model, torch.stack(batch))
-            optimiser.zero_grad()
-            torch.nn.functional.cross_entropy(logits, labels[rows], label_smoothing=0.1).backward()
-            optimiser.step()
-            schedule.step()
+    _, labels, classes = data = read_split(split_file, "train")
+    model = create(num_classes=classes)
+    tune(model, data, EPOCHS * (len(labels) // BATCH), 2e-4, label_smoothing=0.1)
     torch.save(model.state_dict(), weights_file)
     images, labels, _ = read_split(split_file, "test")
-    return {"right": (outputs(model.eval(), images).argmax(1) == labels).tolist()}
+    return {"right": (outputs(model, images).argmax(1) == labels).tolist()}
+
+
+def small(split_file: str, seed: str, size: str, examples: str) -> dict:
+    """MobileNetV3 on the training and validation images, tested with four quarter turns."""
+    torch.manual_seed(int(seed))
+    _, labels, classes = data = read_split(split_file, "train validation", int(size))
+    model, weights = create(SMALL_MODEL, num_classes=classes), labels.bincount() ** -0.5
+    torch.nn.init.normal_(model.classifier.weight, std=0.01)
+    tune(model, data, int(examples) // BATCH, 1e-3, weight=weights, label_smoothing=0.05)
+    images, labels, _ = read_split(split_file, "test", int(size))
+    logits = torch.stack([outputs(model, images.rot90(k, (2, 3))) for k in range(4)]).mean(0)
+    return {"labels": labels.tolist(), "probabilities": logits.softmax(1).tolist()}
 
 
 def frozen(split_file: str) -> dict:
@@ -138,9 +160,10 @@ def step() -> dict:
 
 def download() -> dict:
     create()
+    create(SMALL_MODEL)
     return {}
 
 
 if __name__ == "__main__":
-    jobs = (finetune, frozen, predict, step, download)
+    jobs = (finetune, small, frozen, predict, step, download)
     print(json.dumps({job.__name__: job for job in jobs}[sys.argv[1]](*sys.argv[2:])))

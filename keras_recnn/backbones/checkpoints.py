@@ -28,7 +28,7 @@ _NORM_NAMES = (
     (r"^conv_head$", "bn2"),
     (r"^blocks\.0\.0\.conv_dw$", "blocks.0.0.bn1"),
     (r"^blocks\.0\.0\.conv_pw$", "blocks.0.0.bn2"),
-    (r"conv_pw$", "bn1"),
+    (r"conv(_pw)?$", "bn1"),
     (r"conv_dw$", "bn2"),
     (r"conv_pwl$", "bn3"),
 )

@@ -26,6 +26,7 @@ def build_backbone(
     bands: int = 3,
     fixed_norm: bool = False,
     grid: int | None = None,
+    instances: bool = False,
     cut: str | None = None,
 ) -> keras.Model:
     """A model from [batch, size, size, bands] pixels, 0 to 255, to a feature map.
@@ -40,6 +41,7 @@ def build_backbone(
             faster and suits small batches.
         grid: cuts the backbone short and gives several of its stages, pooled onto a grid of this
             side, instead of the last map. That is the better output for a frozen trunk.
+        instances: with a `grid`, gives a second map, of earlier stages on a grid twice as fine.
         cut: ends a backbone that is written here at the layer of this name.
 
     Raises:
@@ -62,6 +64,7 @@ def build_backbone(
         raise WeightsError(f"The backbone {name} cannot take the weights {str(weights)!r}.")
 
     checkpoint = adapt = None
+    fine: list[str] = []
     if entry.get("builder") == "swin":
         inputs, maps = swin.build(image_size, source)
     elif "builder" in entry and (source is None or is_checkpoint):
@@ -69,14 +72,18 @@ def build_backbone(
         checkpoint = checkpoints.read(source) if source else None
         adapt, norm = getattr(builder, "adapt", None), "fixed" if fixed_norm and source else "batch"
         taps = [cut] if cut else entry.get("taps", []) if grid else []
-        inputs, maps = builder.build(image_size, bands, norm, taps, **entry.get("arguments", {}))
+        fine = entry.get("instances", []) if grid and instances else []
+        arguments = entry.get("arguments", {})
+        inputs, maps = builder.build(image_size, bands, norm, taps + fine, **arguments)
     else:
         inputs, maps = applications.build(
             entry["application"], image_size, source, fixed_norm, tapped=grid is not None
         )
-    model = keras.Model(
-        inputs, GridPooling(grid, name="grid")(maps) if grid else maps[-1], name=name
-    )
+    maps, finer = maps[: len(maps) - len(fine)], maps[len(maps) - len(fine) :] or maps[:1]
+    outputs = GridPooling(grid, name="grid")(maps) if grid else maps[-1]
+    if grid and instances:
+        outputs = [outputs, GridPooling(2 * grid, average=True, name="instances")(finer)]
+    model = keras.Model(inputs, outputs, name=name)
     if checkpoint is not None:
         checkpoints.load(model, checkpoint, not (grid or cut), adapt)
     if model.input_shape[-1] == bands:

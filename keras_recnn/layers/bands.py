@@ -53,15 +53,19 @@ class BandTriples(Layer):
         images = ops.take(images, np.minimum(np.arange(3 * triples), bands - 1), axis=-1)
         images = ops.transpose(ops.reshape(images, (-1, height * width, triples, 3)), (0, 2, 1, 3))
         maps = self.trunk(ops.reshape(images, (-1, height, width, 3)), training=training)
-        _, rows, columns, channels = maps.shape
-        maps = ops.transpose(
-            ops.reshape(maps, (-1, triples, rows * columns, channels)), (0, 2, 1, 3)
-        )
-        return ops.reshape(maps, (-1, rows, columns, triples * channels))
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        _, rows, columns, channels = self.trunk.output_shape
-        return (input_shape[0], rows, columns, channels * -(-input_shape[-1] // 3))
+        def joined(maps: Tensor) -> Tensor:
+            _, rows, columns, channels = maps.shape
+            maps = ops.swapaxes(ops.reshape(maps, (-1, triples, rows * columns, channels)), 1, 2)
+            return ops.reshape(maps, (-1, rows, columns, triples * channels))
+
+        return keras.tree.map_structure(joined, maps)
+
+    def compute_output_shape(self, input_shape: Shape) -> Any:
+        return keras.tree.map_shape_structure(
+            lambda shape: (input_shape[0], *shape[1:3], shape[3] * -(-input_shape[-1] // 3)),
+            self.trunk.output_shape,
+        )
 
 
 @register

@@ -15,7 +15,11 @@ def swish(x: Tensor) -> Tensor:
     return x * ops.sigmoid(x)
 
 
-_ACTIVATIONS = {"linear": lambda x: x, "relu": ops.relu, "swish": swish}
+def hard_swish(x: Tensor) -> Tensor:
+    return x * ops.relu6(x + 3) * (1 / 6)  # Likewise, and only in this order.
+
+
+_ACTIVATIONS = {"linear": lambda x: x, "relu": ops.relu, "swish": swish, "hard_swish": hard_swish}
 
 
 @register
@@ -78,11 +82,11 @@ class ConvNorm(Layer):
 
 @register
 class SqueezeExcite(Layer):
-    """EfficientNet's channel gate, through a bottleneck of `width` units."""
+    """A channel gate through a bottleneck of `width` units. MobileNetV3's is `hard`."""
 
-    def __init__(self, width: int, **kwargs: Any) -> None:
+    def __init__(self, width: int, hard: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.width = width
+        self.width, self.hard = width, hard
 
     def build(self, input_shape: Shape) -> None:
         channels = input_shape[-1]
@@ -92,8 +96,9 @@ class SqueezeExcite(Layer):
         self.expand_bias = self.add_weight((channels,), "zeros", name="expand_bias")
 
     def call(self, x: Tensor) -> Tensor:
-        hidden = swish(ops.matmul(ops.mean(x, (1, 2)), self.reduce_kernel) + self.reduce_bias)
-        gate = ops.sigmoid(ops.matmul(hidden, self.expand_kernel) + self.expand_bias)
+        inner, outer = (ops.relu, ops.hard_sigmoid) if self.hard else (swish, ops.sigmoid)
+        hidden = inner(ops.matmul(ops.mean(x, (1, 2)), self.reduce_kernel) + self.reduce_bias)
+        gate = outer(ops.matmul(hidden, self.expand_kernel) + self.expand_bias)
         return x * ops.reshape(gate, (-1, 1, 1, x.shape[-1]))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

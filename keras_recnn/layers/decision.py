@@ -13,8 +13,12 @@ from ..base import Layer, Shape, Tensor, register
 class Decision(Layer):
     """Turns logits into calibrated probabilities and a class, and holds the class names.
 
-    Probabilities are softmax(logits / temperature + offsets). The class is the most probable one
-    or, given a `threshold`, the `positive` of two classes whenever its probability reaches it.
+    Probabilities are softmax(logits / temperature + offsets). The offsets undo the class weights
+    of training, so that probabilities assume the true shares of the classes.
+
+    The class is the most probable one or, if `weighted`, the most probable before the offsets,
+    which does not give up a rare class. Given a `threshold`, it is instead the `positive` of two
+    classes whenever its probability reaches that.
 
     Shapes: [batch, classes] to probabilities, [batch, classes], and class indices, [batch].
     """
@@ -24,6 +28,7 @@ class Decision(Layer):
         class_names: Sequence[str],
         positive: str | None = None,
         threshold: float | None = None,
+        weighted: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
@@ -33,7 +38,7 @@ class Decision(Layer):
                 f"but got {list(class_names)} and {positive!r}."
             )
         self.class_names = list(class_names)
-        self.positive, self.threshold = positive, threshold
+        self.positive, self.threshold, self.weighted = positive, threshold, weighted
 
     def build(self, input_shape: Shape) -> None:
         self.temperature = self.add_weight((), "ones", trainable=False, name="temperature")
@@ -43,7 +48,8 @@ class Decision(Layer):
         probabilities = ops.softmax(logits / self.temperature + self.offsets)
         if self.threshold is None:
             # Through integers, as Keras's argmax of floats uses a bitcast that ONNX lacks.
-            top = probabilities >= ops.max(probabilities, -1, keepdims=True)
+            scores = logits if self.weighted else probabilities
+            top = scores >= ops.max(scores, -1, keepdims=True)
             return probabilities, ops.argmax(ops.cast(top, "int32"), -1)
         positive = self.class_names.index(str(self.positive))
         reached = probabilities[:, positive] >= self.threshold

@@ -16,15 +16,15 @@ from .bands import Standardise
 class GridPooling(Layer):
     """Brings several square feature maps onto one grid and joins their channels.
 
-    Each cell keeps the largest value in it, so that a small defect is not averaged away. A map
-    whose side is no multiple of the grid's is resized to one first.
+    Each cell keeps the largest value in it, so that a small defect is not averaged away, or else
+    their `average`. A map whose side is no multiple of the grid's is resized to one first.
 
     Shapes: a list of [batch, side, side, channels] to [batch, grid, grid, all channels].
     """
 
-    def __init__(self, grid: int, **kwargs: Any) -> None:
+    def __init__(self, grid: int, average: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.grid = check_positive("grid", grid)
+        self.grid, self.average = check_positive("grid", grid), average
 
     def call(self, maps: Sequence[Tensor]) -> Tensor:
         return ops.concatenate([self._pool(each) for each in maps], -1)
@@ -36,7 +36,8 @@ class GridPooling(Layer):
                 features, (cell * self.grid,) * 2, data_format="channels_last"
             )
             features = ops.cast(resized, features.dtype)
-        return ops.max_pool(features, cell, data_format="channels_last") if cell > 1 else features
+        pool = ops.average_pool if self.average else ops.max_pool
+        return pool(features, cell, cell, data_format="channels_last") if cell > 1 else features
 
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
         return (input_shape[0][0], self.grid, self.grid, sum(shape[-1] for shape in input_shape))

@@ -10,6 +10,8 @@ from keras import ops
 from ..base import Layer, Shape, Tensor, check_map, check_positive, register
 from ..geometry import turning_matrices
 
+_SHARPNESS = 4.0  # Of attention by class, at the start.
+
 
 @register
 class MultiAngleCCM(Layer):
@@ -80,18 +82,22 @@ class KeyInstanceSelection(Layer):
     height and width, in at least float32. A softmax ignores a constant, so the two biases of the
     equations are kept but not trained: their gradient would be rounding noise.
 
+    Args:
+        by_class: departs from the paper. Each class attends to its own map, and a kernel holds how
+            sharply. The weights then have one channel a class, and a few cells can decide.
+
     Shapes: [batch, angles, height, width, classes] to the pair
     [batch, angles, height, width, 1] and [batch, height, width, 1].
     """
 
-    def __init__(self, stddev: float = 1e-3, **kwargs: Any) -> None:
+    def __init__(self, stddev: float = 1e-3, by_class: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.stddev = stddev
+        self.stddev, self.by_class = stddev, by_class
 
     def build(self, input_shape: Shape) -> None:
         def kernel(name: str) -> keras.Variable:
-            initializer = keras.initializers.RandomNormal(0, self.stddev)
-            return self.add_weight((input_shape[-1],), initializer, name=name)
+            start = keras.initializers.RandomNormal(_SHARPNESS * self.by_class, self.stddev)
+            return self.add_weight((input_shape[-1],), start, name=name)
 
         self.copy_kernel, self.sum_kernel = kernel("copy_kernel"), kernel("sum_kernel")
         self.copy_bias = self.add_weight((1,), "zeros", trainable=False, name="copy_bias")
@@ -104,13 +110,15 @@ class KeyInstanceSelection(Layer):
         )
 
     def _attend(self, maps: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-        scores = ops.cast(ops.sum(maps * kernel, -1), self.variable_dtype)
-        scores += ops.cast(bias, scores.dtype)
-        weights = ops.softmax(ops.reshape(scores, (-1, maps.shape[-3] * maps.shape[-2])))
-        return ops.cast(ops.reshape(weights, (-1, *maps.shape[1:-1], 1)), maps.dtype)
+        scores = maps * kernel if self.by_class else ops.sum(maps * kernel, -1, keepdims=True)
+        scores = ops.cast(scores, self.variable_dtype) + ops.cast(bias, self.variable_dtype)
+        rows = ops.reshape(scores, (-1, maps.shape[-3] * maps.shape[-2], scores.shape[-1]))
+        weights = ops.swapaxes(ops.softmax(ops.swapaxes(rows, 1, 2)), 1, 2)
+        return ops.cast(ops.reshape(weights, (-1, *scores.shape[1:])), maps.dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> tuple[Shape, Shape]:
-        return (*input_shape[:-1], 1), (input_shape[0], *input_shape[2:-1], 1)
+        channels = input_shape[-1] if self.by_class else 1
+        return (*input_shape[:-1], channels), (input_shape[0], *input_shape[2:-1], channels)
 
 
 @register
@@ -119,11 +127,32 @@ class KeyInstanceAggregation(Layer):
 
     It takes `[copies, a, beta]`, as `MultiAngleCCM` and `KeyInstanceSelection` give them, and
     returns the shape of `copies`: [batch, angles, height, width, classes].
+
+    Args:
+        learn_sum: departs from the paper. The sum spreads one cell's evidence round a ring, so each
+            class learns how much of it to take, starting from none.
     """
+
+    def __init__(self, learn_sum: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.learn_sum = learn_sum
+
+    def build(self, input_shape: Sequence[Shape]) -> None:
+        if self.learn_sum:
+            self.sum_gain = self.add_weight(input_shape[0][-1:], "zeros", name="sum_gain")
+
+    def gained(self, sum_weights: Tensor) -> Tensor:
+        return (
+            sum_weights * ops.cast(self.sum_gain, sum_weights.dtype)
+            if self.learn_sum
+            else sum_weights
+        )
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         copies, copy_weights, sum_weights = inputs
-        return copy_weights * copies + ops.expand_dims(sum_weights * ops.sum(copies, 1), 1)
+        return copy_weights * copies + ops.expand_dims(
+            self.gained(sum_weights) * ops.sum(copies, 1), 1
+        )
 
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
         return input_shape[0]

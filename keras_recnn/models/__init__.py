@@ -2,6 +2,17 @@
 
 from .ablation import AblatedHead
 from .classifier import Classifier
+from .evidence import EvidenceHead, KeyInstances, Novelty
 from .heads import Head, PoolHead, RECNNHead, add_recnn_head
 
-__all__ = ["AblatedHead", "Classifier", "Head", "PoolHead", "RECNNHead", "add_recnn_head"]
+__all__ = [
+    "AblatedHead",
+    "Classifier",
+    "EvidenceHead",
+    "Head",
+    "KeyInstances",
+    "Novelty",
+    "PoolHead",
+    "RECNNHead",
+    "add_recnn_head",
+]

@@ -9,6 +9,7 @@ from keras import ops
 from ..base import Composite, Tensor, check_positive, register
 from ..layers import BandScaling, CanonicalPose, Decision, Familiarity, Spotter
 from ..layers.pose import NEUTRAL_GREY
+from .evidence import EvidenceHead
 from .heads import Head
 
 
@@ -28,7 +29,7 @@ class Classifier(Composite):
         scaling: BandScaling | None,
         pose: CanonicalPose,
         trunk: keras.Model,
-        head: Head,
+        head: Head | EvidenceHead,
         decision: Decision,
         familiarity: Familiarity,
         spotter: Spotter | None = None,
@@ -40,12 +41,12 @@ class Classifier(Composite):
         self.scaling, self.pose, self.trunk, self.head = scaling, pose, trunk, head
         self.spotter, self.decision, self.familiarity = spotter, decision, familiarity
         self.views = check_positive("views", views)
-        shapes = (
+        shapes: Any = (
             (pose, trunk.input_shape),
             (head, trunk.output_shape),
             (spotter, trunk.output_shape),
             (decision, (None, head.num_classes)),
-            (familiarity, (None, trunk.output_shape[-1])),
+            (familiarity, (None, trunk.outputs[0].shape[-1])),
         )
         for layer, shape in shapes:
             if layer is not None and not layer.built:

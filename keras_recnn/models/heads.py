@@ -82,24 +82,34 @@ class RECNNHead(Head):
     copies, except that the one counted twice changes; the class logits are then unchanged exactly
     at even attention, and closely otherwise. Turning the *image* is another matter, since no
     ordinary backbone is equivariant: `CanonicalPose` sees to that.
+
+    Args:
+        sharp: departs from the paper, so that a few cells can decide: attention is by class, and
+            the sum of the copies has a learnt weight.
     """
 
     def __init__(
-        self, num_classes: int, angle_step_degrees: float = 45, stddev: float = 1e-3, **kwargs: Any
+        self,
+        num_classes: int,
+        angle_step_degrees: float = 45,
+        stddev: float = 1e-3,
+        sharp: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(num_classes, **kwargs)
-        self.angle_step_degrees, self.stddev = angle_step_degrees, stddev
+        self.angle_step_degrees, self.stddev, self.sharp = angle_step_degrees, stddev, sharp
         policy = child_policy(self)
         self.confidence = MultiAngleCCM(
             num_classes, angle_step_degrees, stddev, name="ccm", **policy
         )
-        self.selection = KeyInstanceSelection(stddev, name="selection", **policy)
-        self.aggregation = KeyInstanceAggregation(name="aggregation", **policy)
+        self.selection = KeyInstanceSelection(stddev, sharp, name="selection", **policy)
+        self.aggregation = KeyInstanceAggregation(sharp, name="aggregation", **policy)
         self.fusion = SemanticFusion(name="fusion", **policy)
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
-        self.selection.build(self.confidence.compute_output_shape(input_shape))
+        self.selection.build(copies := self.confidence.compute_output_shape(input_shape))
+        self.aggregation.build([copies])
 
     def call(self, features: Tensor) -> Tensor:
         copies = self.confidence(self.standardise(features))
@@ -114,10 +124,15 @@ class RECNNHead(Head):
         copy_weights, sum_weights = self.selection(copies)
         # β weighs the sum of the turned copies, so it is carried back through every turn.
         all_turns = ops.cast(self.confidence.turns.sum(0), copies.dtype)
-        carried = ops.matmul(ops.reshape(sum_weights, (-1, all_turns.shape[0])), all_turns)
-        return (copy_weights[:, 0] + ops.reshape(carried, (-1, *sum_weights.shape[1:]))) * copies[
-            :, 0
-        ]
+        betas = self.aggregation.gained(sum_weights)
+        rows = ops.swapaxes(ops.reshape(betas, (-1, all_turns.shape[0], betas.shape[-1])), 1, 2)
+        carried = ops.swapaxes(ops.matmul(rows, all_turns), 1, 2)
+        weights = copy_weights[:, 0] + ops.reshape(carried, (-1, *betas.shape[1:]))
+        if not self.sharp:
+            return weights * copies[:, 0]
+        # A map's level is no evidence for the place that attention happens to rest on.
+        level = ops.mean(copies[:, 0], (1, 2), keepdims=True)
+        return weights * (copies[:, 0] - level) + ops.mean(weights, (1, 2), keepdims=True) * level
 
 
 @register

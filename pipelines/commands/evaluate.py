@@ -43,7 +43,7 @@ def evaluate(
     """
     folder = RunFolder.finished_at(run)
     options = selection.outside_set(dataset, data_options)
-    views = check_settings({"views": views}).get("views", folder.config().rotation.views)
+    views = check_settings({"views": views}).get("views")
     if angle_images is not None and angle_images < 1:
         raise UserError(f"--angle-images needs at least 1, but got {angle_images}.")
     if positive is not None:
@@ -60,7 +60,7 @@ def evaluate(
     differences = {
         f"{manifest.name}-{digest(options)[:6]}": dataset is not None,
         "readable": dataset is None and bool(data.problems),
-        f"views-{views}": views != folder.config().rotation.views,
+        f"views-{views}": views not in (None, predictor.engine.views),
         f"positive-{positive}": positive not in (None, predictor.engine.positive),
     }
     name = re.sub(

@@ -49,8 +49,14 @@ class Dataset:
         samples = [self.samples[index] for index in indices]
         return dataclasses.replace(self, samples=samples, rows=self.rows[indices])
 
-    def split(self, name: str) -> "Dataset":
-        return self.subset(np.flatnonzero([sample.split == name for sample in self.samples]))
+    def at_size(self, size: int) -> "Dataset":
+        """The same samples, resized to another side."""
+        spec = dataclasses.replace(self.records.spec, size=size)
+        records = Records(self.records.paths, spec, self.name)
+        return dataclasses.replace(self, records=records)
+
+    def split(self, *names: str) -> "Dataset":
+        return self.subset(np.flatnonzero([sample.split in names for sample in self.samples]))
 
     def duplicate_sets(self) -> list[list[Sample]]:
         copies, sets = self.copies, defaultdict(list)

@@ -43,6 +43,8 @@ def key_of(dataset: Dataset) -> str:
 
 def key_of_run(run: RunFolder) -> str:
     """`key_of` the data that the run began with."""
+    if key := run.record()["data"].get("digest"):  # Its fingerprints may be of a later size.
+        return str(key)
     rows = storage.read_csv(run.split_file)
     return _key(*_stored(run), [(row["label"], row.get("group", ""), row["split"]) for row in rows])
 

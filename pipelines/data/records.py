@@ -43,7 +43,7 @@ class Records:
         meanwhile: Callable[[], object] = lambda: None,
     ) -> None:
         """`meanwhile` is called while images are being decoded, if any have to be."""
-        self.spec, self.name = spec, name
+        self.paths, self.spec, self.name = paths, spec, name
         self.info = np.zeros(len(paths), shards.IMAGE_INFO)
         self.thumbnails = np.zeros((len(paths), THUMBNAIL_SIZE, THUMBNAIL_SIZE), "float16")
         self.files: list[str] = []

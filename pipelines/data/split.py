@@ -43,16 +43,11 @@ def assign_splits(
         _check_given_groups(samples)
     splits = ["" if fold else sample.split for sample in samples]
     given = set(splits)
-    members = defaultdict(list)
-    for index, unit in enumerate(units_of([s.group for s in samples], copies).tolist()):
-        members[unit].append(index)
+    members = _members(samples, copies)
 
     if fold:
-        contents = [Counter(samples[i].label for i in unit) for unit in members.values()]
-        dealt = _deal(contents, {str(n + 1): 1 for n in range(fold[1])}, seed)
-        for unit, number in zip(members.values(), dealt, strict=True):
-            for i in unit:
-                splits[i] = "test" if number == str(fold[0]) else ""
+        folds = assign_folds(samples, copies, fold[1], seed)
+        splits = ["test" if number == fold[0] - 1 else "" for number in folds.tolist()]
         if "test" not in splits:
             raise UserError(f"Too few distinct images or groups of a class for {fold[1]} folds.")
         given = {"test"}
@@ -80,6 +75,25 @@ def assign_splits(
         )
     _check_coverage(samples, splits, given)
     return splits
+
+
+def _members(samples: Sequence[Sample], copies: np.ndarray) -> dict[int, list[int]]:
+    members = defaultdict(list)
+    for index, unit in enumerate(units_of([s.group for s in samples], copies).tolist()):
+        members[unit].append(index)
+    return members
+
+
+def assign_folds(
+    samples: Sequence[Sample], copies: np.ndarray, count: int, seed: int
+) -> np.ndarray:
+    """Each sample's fold, from 0. Folds are stratified, and part no group or copies."""
+    units, folds = list(_members(samples, copies).values()), np.zeros(len(samples), int)
+    contents = [Counter(samples[i].label for i in unit) for unit in units]
+    dealt = _deal(contents, {str(n): 1 for n in range(count)}, seed)
+    for unit, number in zip(units, dealt, strict=True):
+        folds[unit] = int(number)
+    return folds
 
 
 def _deal(units: list[Counter[str]], shares: dict[str, float], seed: int) -> list[str]:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..data.dataset import Dataset
-from ..data.preprocess import depth_of
+from ..data.preprocess import ImageSpec, depth_of
 from ..images.decode import Decoded
-from ..images.transforms import resaved, shifted, turned
+from ..images.transforms import reduced, resaved, shifted, turned
 from ..inference.predictor import Predictor
 from ..parallel import in_batches
 
@@ -39,7 +39,7 @@ def sample_of(dataset: Dataset, count: int | None) -> Dataset:
 def quick_sweep(predictor: Predictor, dataset: Dataset, views: int | None = None) -> dict[str, Any]:
     """A look that adds little to a run: some images, every 45°, reflected corners."""
     sample = sample_of(dataset, int(np.clip(len(dataset.samples) // 40, 16, 100)))
-    return fixed_angles(predictor, sample, views, range(0, 360, 45), ["reflect"])
+    return fixed_angles(predictor, sample, views, range(0, 360, 45), ["reflect"], quick=True)
 
 
 def full_sweep(predictor: Predictor, dataset: Dataset, views: int | None = None) -> dict[str, Any]:
@@ -90,6 +90,7 @@ def fixed_angles(
     views: int | None,
     angles: Sequence[int],
     fills: list[str],
+    quick: bool = False,
 ) -> dict[str, Any]:
     def key(angle: int, fill: str) -> tuple[int, str]:
         return angle, fill if angle % 90 else fills[0]  # A quarter turn has no corners to fill.
@@ -99,7 +100,9 @@ def fixed_angles(
 
     cases = list(dict.fromkeys(key(angle, fill) for angle in angles for fill in fills))
     changes = [functools.partial(at, *case) for case in cases]
-    answers = dict(zip(cases, _answers(predictor, dataset, changes, views, True), strict=True))
+    answers = dict(
+        zip(cases, _answers(predictor, dataset, changes, views, True, quick), strict=True)
+    )
     upright, labels = answers[cases[0]], dataset.labels(predictor.classes)
     rows = [
         {"angle": angle}
@@ -117,15 +120,26 @@ def _figures(answers: np.ndarray, upright: np.ndarray, labels: np.ndarray) -> di
     )
 
 
+def to_be_turned(spec: ImageSpec, path: str, quick: bool) -> Decoded:
+    """The original or, if `quick`, a copy that is still twice as fine as the model's input."""
+    image = spec.open(path)
+    image = dataclasses.replace(image, nodata=spec.nodata) if image.nodata is None else image
+    return reduced(image, 2 * spec.size) if quick else image
+
+
 def _answers(
-    predictor: Predictor, dataset: Dataset, changes: Sequence[Change], views: int | None, pose: bool
+    predictor: Predictor,
+    dataset: Dataset,
+    changes: Sequence[Change],
+    views: int | None,
+    pose: bool,
+    quick: bool = False,
 ) -> np.ndarray:
     """Class indices, [changes, images]. Each file is decoded once."""
     (run, size), spec = predictor.engine.runner(views, pose), predictor.engine.spec
 
     def answer(rows: np.ndarray) -> np.ndarray:
-        image = spec.open(dataset.samples[rows[0]].path)
-        image = dataclasses.replace(image, nodata=spec.nodata) if image.nodata is None else image
+        image = to_be_turned(spec, dataset.samples[rows[0]].path, quick)
         depth = depth_of(image.pixels)
         shown = [spec.conform(spec.resized(change(image, rows[0])), depth) for change in changes]
         batches = np.array_split(np.stack(shown, dtype="float32"), -(-len(shown) // size))

@@ -19,11 +19,11 @@ from ..pages import data_url
 from ..parallel import in_batches
 from ..runs.folder import RunFolder
 from . import charts
-from .angles import CHANGES, quick_sweep
+from .angles import CHANGES, quick_sweep, to_be_turned
 from .metrics import summarise
 from .report import write_report
 
-_MISTAKES, _PICTURE_SIDE, _MOST_IN_MATRIX = 12, 224, 150
+_MISTAKES, _FLAGGED, _PICTURE_SIDE, _MOST_IN_MATRIX = 12, 8, 224, 150
 
 
 @dataclass(frozen=True)
@@ -73,14 +73,14 @@ def report(scored: Scored, run: RunFolder, results: dict[str, Any], folder: Path
     matrix = np.array(scored.metrics["confusion_matrix"])
     mistakes = matrix * (1 - np.eye(len(matrix), dtype=int))
     worst = np.argsort(-mistakes, None, kind="stable")[: min(8, np.count_nonzero(mistakes))]
-    config = run.config().flat()
+    engine = scored.predictor.engine
     write_report(
         folder,
         "classifier",
         f"{run.name} on {scored.dataset.name}",
         scored.metrics,
-        config=config,
-        views=scored.views or config["views"],
+        config=run.config().flat() | {"image_size": engine.spec.size},
+        views=scored.views or engine.views,
         notes=scored.dataset.notes,
         results=results,
         classes=scored.predictor.classes,
@@ -92,6 +92,7 @@ def report(scored: Scored, run: RunFolder, results: dict[str, Any], folder: Path
         changes=CHANGES,
         matrix=matrix.tolist() if len(matrix) <= _MOST_IN_MATRIX else None,
         confusions=[(*divmod(int(cell), len(matrix)), mistakes.flat[cell]) for cell in worst],
+        flagged=_flagged(scored),
         mistakes=_mistakes(scored),
         turns=_turns(scored),
     )
@@ -103,9 +104,25 @@ def _embedded(picture: Image.Image | None) -> str:
 
 
 def _mistakes(scored: Scored) -> list[dict[str, Any]]:
-    wrong = np.flatnonzero(scored.outputs["index"] != scored.labels)
-    surest = wrong[np.argsort(-scored.outputs["confidence"][wrong], kind="stable")][:_MISTAKES]
-    samples = [scored.dataset.samples[index] for index in surest]
+    wrong = _surest_first(scored, scored.outputs["index"] != scored.labels)
+    return _with_heatmaps(scored, wrong[:_MISTAKES])
+
+
+def _flagged(scored: Scored) -> list[dict[str, Any]]:
+    """Of the images that it calls positive, some from the surest to the least sure."""
+    positive = np.array(scored.predictor.classes) == scored.metrics.get("positive_class")
+    rows = _surest_first(scored, positive[scored.outputs["index"]])
+    picks = np.linspace(0, len(rows) - 1, min(len(rows), _FLAGGED)).round().astype(int)
+    return _with_heatmaps(scored, rows[picks])
+
+
+def _surest_first(scored: Scored, among: np.ndarray) -> np.ndarray:
+    rows = np.flatnonzero(among)
+    return rows[np.argsort(-scored.outputs["confidence"][rows], kind="stable")]
+
+
+def _with_heatmaps(scored: Scored, rows: np.ndarray) -> list[dict[str, Any]]:
+    samples = [scored.dataset.samples[index] for index in rows]
     answers = scored.predictor.stream(
         [sample.path for sample in samples], scored.views, keep_image=True
     )
@@ -127,7 +144,8 @@ def _turns(scored: Scored) -> dict[str, Any]:
     """The image of median confidence, so neither the best case nor the worst, at eight angles."""
     order = np.argsort(scored.outputs["confidence"], kind="stable")
     sample = scored.dataset.samples[order[len(order) // 2]]
-    original, angles = scored.predictor.reading.open(sample.path), range(0, 360, 45)
+    original = to_be_turned(scored.predictor.engine.spec, sample.path, quick=True)
+    angles = range(0, 360, 45)
     answers = scored.predictor.stream(
         [turned(original, a, "reflect") for a in angles], scored.views, keep_image=True
     )

@@ -53,6 +53,21 @@ def headline(test: dict[str, Any]) -> list[tuple[str, str, str]]:
     ]
 
 
+def guessing(test: dict[str, Any]) -> str:
+    """A warning if a classifier's 95% interval does not clear what a guess gets, or else ""."""
+    present = sum(own["images"] > 0 for own in test.get("per_class", {}).values())
+    if present < 2:
+        return ""
+    reached = test["balanced_accuracy"]
+    if min([reached, *test.get("intervals", {}).get("balanced_accuracy", [])]) > 1 / present + 1e-9:
+        return ""
+    return (
+        "Warning: these answers cannot be told from guessing. Their balanced accuracy is "
+        f"{reached:.1%}, and a guess gets {1 / present:.1%}. Check the labels, add images of the "
+        "rarest class, or train with --recipe auto or a larger --image-size."
+    )
+
+
 def summary(test: dict[str, Any]) -> str:
     """The headline figures as a table for the terminal."""
     tested = (
@@ -63,12 +78,14 @@ def summary(test: dict[str, Any]) -> str:
     lines = [table([(f"On {tested}", "", "95% interval" * ("intervals" in test)), *headline(test)])]
     if len(test.get("per_class", ())) == 2 and "positive_class" not in test:
         lines.append("For sensitivity and specificity, name the positive class with --positive.")
-    return "\n".join(lines)
+    return "\n".join(filter(None, [guessing(test), *lines]))
 
 
 def write_report(
     folder: Path, template: str, title: str, test: dict[str, Any], **more: Any
 ) -> None:
     """One page, with no script and nothing to fetch."""
-    page = render(template, title=title, test=test, headline=headline(test), **more)
+    page = render(
+        template, title=title, test=test, headline=headline(test), warning=guessing(test), **more
+    )
     storage.write_text(folder / "report.html", page)

@@ -134,6 +134,14 @@ def halved(image: Decoded) -> Decoded:
     return dataclasses.replace(image, pixels=np.atleast_3d(small))
 
 
+def reduced(image: Decoded, side: int) -> Decoded:
+    """Halved as often as leaves `side` pixels, if it is 8-bit with no value that means missing."""
+    plain = image.pixels.dtype == np.uint8 and image.nodata is None
+    while plain and min(image.pixels.shape[:2]) >= 2 * side:
+        image = halved(image)
+    return image
+
+
 def resaved(image: Decoded) -> Decoded:
     """Through JPEG at quality 85. What JPEG cannot hold stays as it is."""
     if image.pixels.dtype != np.uint8 or image.pixels.shape[-1] not in (1, 3):

@@ -35,6 +35,9 @@ class Engine(Protocol):
     spec: ImageSpec
     usual_side: int
 
+    @property
+    def views(self) -> int: ...
+
     def runner(self, views: int | None = None, pose: bool = True) -> Runner: ...
 
 

@@ -32,6 +32,10 @@ class KerasEngine:
             raise UserError(f"{file} is not a classifier that keras-recnn trained.")
         return cls(model)
 
+    @property
+    def views(self) -> int:
+        return self.model.views
+
     @functools.cached_property
     def trunk(self) -> Any:
         """Traced once, for every graph that contains it."""

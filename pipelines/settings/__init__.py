@@ -4,6 +4,7 @@ from .fields import backbone_catalogue, flag, named_set
 from .groups import (
     AblationSettings,
     ClassifierConfig,
+    ClassSettings,
     DataSettings,
     FitSettings,
     ModelSettings,
@@ -17,6 +18,7 @@ from .recipes import check_settings, resolve
 
 __all__ = [
     "AblationSettings",
+    "ClassSettings",
     "ClassifierConfig",
     "DataSettings",
     "FitSettings",

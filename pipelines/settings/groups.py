@@ -99,6 +99,12 @@ class ModelSettings(Group):
     frozen: bool = False
     # On pretrained weights, the head starts as a linear classifier of their embeddings.
     warm_start: bool = True
+    # The frozen trunk is read by an `EvidenceHead`, which is chosen by cross-validation.
+    evidence: bool = False
+    # How far that may raise `image_size`, `cached_views` and `views`, unless the user has set them.
+    max_image_size: int = 0
+    max_cached_views: int = 0
+    max_views: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

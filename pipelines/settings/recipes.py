@@ -73,6 +73,7 @@ def _classifier(given: dict[str, Any]) -> ClassifierConfig:
         implied["field"] = "disc"  # A whole frame is squashed, which changes its angles.
     if (asked | given).get("pose", "canonical") != "canonical":
         implied["augment"] = "none"
+    implied |= {f"max_{name}": 0 for name in given.keys() | implied.keys()}
     settled = {"recipe": name, "backbone": backbone, "weights": weights}
     settled["data_dir"] = str(Path(given.get("data_dir", DataSettings.data_dir)).absolute())
     config = ClassifierConfig.from_flat(
@@ -114,6 +115,10 @@ def _check_classifier(config: ClassifierConfig) -> None:
         (
             rotation.straightener and rotation.pose != "upright",
             "--straightener needs --pose upright.",
+        ),
+        (
+            model.evidence and ablation.ti_pooling > 1,
+            f"--ti-pooling needs a recipe other than {model.recipe}.",
         ),
         (model.grid and not model.frozen, "--grid needs a recipe that freezes the backbone."),
         (

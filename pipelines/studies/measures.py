@@ -47,7 +47,7 @@ def costs(configs: list[ClassifierConfig], classes: int) -> list[dict[str, float
     trunk = build_backbone(configs[0].model.backbone, _COST_SIZE, None)
     seconds, found = _seconds(trunk, trunk.input_shape), []
     for config in configs:
-        head = build_head(config.ablation, classes, trunk.output_shape)
+        (head := build_head(config.ablation, classes)).build(trunk.output_shape)
         weights = (*trunk.trainable_weights, *head.trainable_weights)
         found.append(
             {

@@ -150,11 +150,11 @@ def fill_cache(splits: dict[str, Features], folder: Path, most_gb: float, worker
 def _settle_layout(splits: dict[str, Features], folder: Path, workers: Workers) -> None:
     """Every worker takes the chunks of the cache that has been begun, or else the chief's."""
     file = folder / "layout.json"
-    wanted = {name: [each.count, each.layout] for name, each in splits.items()}
+    wanted = {name: each.layout for name, each in splits.items()}
 
     def adopt() -> bool:
         with suppress(OSError, ValueError, KeyError, TypeError):
-            if (stored := storage.read_json(file))["rows_and_arrays"] == wanted:
+            if (stored := storage.read_json(file))["arrays"] == wanted:
                 for name, features in splits.items():
                     features.chunk = stored["rows_a_file"][name]
                 return True
@@ -163,7 +163,7 @@ def _settle_layout(splits: dict[str, Features], folder: Path, workers: Workers) 
     if workers.is_chief and not adopt():
         storage.remove(folder)
         chunks = {name: features.chunk for name, features in splits.items()}
-        storage.write_json(file, {"rows_and_arrays": wanted, "rows_a_file": chunks})
+        storage.write_json(file, {"arrays": wanted, "rows_a_file": chunks})
     workers.gather()
     workers.require_same(adopt(), "--out must be on a disk that all the workers share.")
     for name, features in splits.items():

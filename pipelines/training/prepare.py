@@ -1,5 +1,6 @@
 """From a run's settings to a split data set, recorded in the run folder."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +11,7 @@ from .. import storage
 from ..console import say
 from ..data.dataset import Dataset, duplicate_notes, open_dataset, size_note, spec_for
 from ..data.fingerprints import key_of, key_of_run, save_fingerprints
-from ..data.manifest import SPLITS, Sample
+from ..data.manifest import SPLITS, Manifest, Sample
 from ..data.preprocess import ImageSpec
 from ..data.sources import read_source
 from ..data.sources.folders import read_photos
@@ -51,7 +52,10 @@ def open_classes(config: ClassifierConfig, meanwhile: Meanwhile = lambda: None) 
         raise UserError(
             "--sensitivity needs two classes, and --positive to say which one it is about."
         )
-    dataset = open_dataset(manifest, spec_for(config), adopt_kind=True, meanwhile=meanwhile)
+    spec, largest = spec_for(config), config.model.max_image_size
+    if largest and min(_some_sides(manifest, 3), default=0) >= 2 * largest:
+        spec = dataclasses.replace(spec, size=largest)  # Decoding twice would cost more.
+    dataset = open_dataset(manifest, spec, adopt_kind=True, meanwhile=meanwhile)
     dataset.require_usable(config.data.skip_unreadable)
     if folds.ignore_groups:
         dataset.samples = [sample._replace(group="") for sample in dataset.samples]
@@ -76,14 +80,20 @@ def open_classes(config: ClassifierConfig, meanwhile: Meanwhile = lambda: None) 
     return dataset
 
 
-def _open_photos(config: StraightenerConfig, meanwhile: Meanwhile) -> Dataset:
-    manifest = read_photos(Path(config.data.dataset), config.model.photos, config.fit.seed)
-    sides = [32]
-    for sample in manifest.samples[:: -(-len(manifest.samples) // 16)]:
+def _some_sides(manifest: Manifest, count: int) -> list[int]:
+    """The shorter sides of a few of the images."""
+    sides = []
+    for sample in manifest.samples[:: -(-len(manifest.samples) // count)]:
         with suppress(ImageError):  # It is reported with the others.
             sides.append(min(decode(read_bytes(sample.path)).pixels.shape[:2]))
+    return sides
+
+
+def _open_photos(config: StraightenerConfig, meanwhile: Meanwhile) -> Dataset:
+    manifest = read_photos(Path(config.data.dataset), config.model.photos, config.fit.seed)
     # Small photos are kept at their own size, to be resampled only once.
-    spec = ImageSpec(min(working_size(config.model.image_size), max(sides)), "disc")
+    side = max([32, *_some_sides(manifest, 16)])
+    spec = ImageSpec(min(working_size(config.model.image_size), side), "disc")
     dataset = open_dataset(manifest, spec, meanwhile=meanwhile)
     dataset.require_usable(config.data.skip_unreadable)
     _split(dataset, config, classes=1)
@@ -125,7 +135,8 @@ def _record(
                 "them, or start a new run."
             )
         _write_lists(run, dataset, duplicates)
-        run.write_config(config, {"name": dataset.name, **stored, "notes": dataset.notes})
+        stored |= {"digest": key_of(dataset), "notes": dataset.notes}
+        run.write_config(config, {"name": dataset.name, **stored})
 
 
 def _sensitivity_note(dataset: Dataset, positive: str | None, wanted: float) -> list[str]:

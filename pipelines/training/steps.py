@@ -12,6 +12,7 @@ from ..inference.keras_engine import loading_weights
 from ..runs.folder import RunFolder
 from ..runs.tensorboard import Board
 from ..settings import ClassifierConfig
+from .classifier.evidence import EvidenceTask
 from .classifier.finetuning import FinetuningTask
 from .classifier.frozen import FrozenTask
 from .fit import fit
@@ -50,5 +51,7 @@ def train_prepared(config: Any, dataset: Dataset, run: RunFolder) -> None:
 
 def _kind_of_task(config: Any) -> Any:
     if isinstance(config, ClassifierConfig):
+        if config.model.evidence:
+            return EvidenceTask
         return FrozenTask if config.model.frozen else FinetuningTask
     return DetectorTask if config.model.detector else EstimatorTask

@@ -17,7 +17,7 @@ MISTAKES = {
     "train --epochs 0": "--epochs needs a whole number at least 1",
     "train --learning-rate nan": "--learning-rate needs a number",
     "train --backbone resnet5": "did you mean 'resnet50'",
-    "train --recipe quick": "one of fast, finetune, paper",
+    "train --recipe quick": "one of fast, auto, finetune, paper",
     "train --recipe fast": "needs pretrained weights",
     "train --dataset nowhere": "no folder, label table or named set",
     "train --weights nowhere.h5": "--weights needs",

@@ -6,7 +6,9 @@ from helpers import TINY, shape, smooth, write_shapes
 from PIL import Image
 from scipy.stats import binomtest
 
+from keras_recnn.layers import Decision
 from recnn_pipelines import UserError, compare, evaluate, storage, train
+from recnn_pipelines.evaluation import report
 from recnn_pipelines.evaluation.metrics import paired_test, summarise
 from recnn_pipelines.images.decode import Decoded
 from recnn_pipelines.images.transforms import turned
@@ -122,3 +124,21 @@ def test_runs_are_compared_on_images_that_none_has_seen(run, shapes, tmp_path):
     shape("ring", 0).save(tmp_path / "other" / "dog" / "1.png")
     with pytest.raises(UserError, match="No class of other"):
         evaluate(run, tmp_path / "other")
+
+
+@pytest.mark.parametrize(
+    ("caught", "false_alarms", "warns"), [(0, 0, True), (3, 25, True), (18, 5, False)]
+)
+def test_a_model_that_only_guesses_says_so_first(caught, false_alarms, warns):
+    labels = np.repeat([0, 1], [22, 228])
+    guesses = np.repeat([0, 1, 0, 1], [caught, 22 - caught, false_alarms, 228 - false_alarms])
+    outputs = {"probabilities": 0.1 + 0.8 * np.eye(2)[guesses], "index": guesses}
+    test = summarise(labels, outputs, ["bad", "good"], "bad", np.arange(250))
+    assert test["accuracy"] > 0.8 and report.summary(test).startswith("Warning") == warns
+
+
+def test_the_label_follows_the_class_weights_and_the_probabilities_the_true_shares():
+    (decision := Decision(["rare", "usual"], weighted=True)).build((None, 2))
+    decision.offsets.assign(np.log([0.1, 0.9]))
+    probabilities, index = decision(np.log(np.float32([[0.75, 0.25]])))
+    assert index[0] == 0 and np.array(probabilities[0]) == pytest.approx([0.25, 0.75])

@@ -38,7 +38,12 @@ def test_features_equal_the_source_frameworks(name, fixed_norm, pretrained, tmp_
 
 
 @pytest.mark.parametrize(
-    ("name", "published"), [("inception_v2", 10_270_240), ("vitaev2_small", 18_842_688)]
+    ("name", "published"),
+    [
+        ("inception_v2", 10_270_240),
+        ("vitaev2_small", 18_842_688),
+        ("mobilenetv3_large_100", 2_971_952),
+    ],
 )
 def test_parameter_counts_are_the_published_ones(name, published):
     model = build_backbone(name, 64, None)

@@ -29,10 +29,16 @@ def classifier():
     return models.Classifier(None, layers.CanonicalPose(), trunk(), models.RECNNHead(2), *parts)
 
 
+def instances():
+    return models.KeyInstances([models.RECNNHead(2, 180, sharp=True) for _ in range(2)], 5)
+
+
 CASES = [
     (layers.MultiAngleCCM, (3, 60), MAP),
     (layers.KeyInstanceSelection, (), COPIES),
     (layers.KeyInstanceAggregation, (), [COPIES, (3, 4, 6, 1), (4, 6, 1)]),
+    (layers.KeyInstanceSelection, (1e-3, True), COPIES),
+    (layers.KeyInstanceAggregation, (True,), [COPIES, COPIES, COPIES[1:]]),
     (layers.SemanticFusion, (), COPIES),
     (layers.CanonicalPose, ("disc", True), (8, 8, 3)),
     (layers.BandScaling, ([0] * 4, [10, 20, 30, 40], [1] * 4), MAP),
@@ -41,6 +47,7 @@ CASES = [
     (layers.ConvNorm, (5, 3, 2, "relu"), MAP),
     (layers.ConvNorm, (None, 3, 1, "swish", "fixed"), MAP),
     (layers.SqueezeExcite, (2,), MAP),
+    (layers.SqueezeExcite, (2, True), MAP),
     (layers.PatchConv, (4, 3, 2, 2, 2), MAP),
     (layers.GroupConv, (2, 3, 4), MAP),
     (layers.GroupConv, (2, 5, 8, 1, True, True), MAP),
@@ -61,6 +68,9 @@ CASES = [
     (models.RECNNHead, (3, 30), MAP),
     (models.PoolHead, (3,), MAP),
     (models.AblatedHead, (3, "tl+kis+kia"), MAP),
+    (models.KeyInstances, instances, MAP),
+    (models.Novelty, (5,), MAP),
+    (models.EvidenceHead, (instances, 4, lambda: models.Novelty(5)), [(3, 3, 7), MAP]),
     (models.Classifier, classifier, (6, 6, 3)),
     (UprightHead, (3,), [TOKENS, EDGES]),
     (upright.UprightEstimator, estimator, PHOTO),

@@ -8,15 +8,17 @@ from helpers import TINY, probabilities, smooth, weights_of
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from keras_recnn import geometry
 from recnn_pipelines import UserError, load_run, storage, train
 from recnn_pipelines.errors import RunError
 from recnn_pipelines.settings import RotationSettings
-from recnn_pipelines.training.classifier import moments
-from recnn_pipelines.training.classifier.calibration import fit_temperature, threshold_for
+from recnn_pipelines.training.classifier.calibration import (
+    fit_stack,
+    fit_temperature,
+    threshold_for,
+)
 from recnn_pipelines.training.classifier.views import apply_views, draw_views
 
 
@@ -39,28 +41,23 @@ def test_training_views_turn_as_the_model_does(predictor):
     assert views[0, 0, 0].all() and not views[1, 0, 0].any()
 
 
-def test_streamed_discriminant_is_scikit_learns(monkeypatch):
-    monkeypatch.setattr(moments, "_FLUSH_ROWS", 64)
-    random, labels = np.random.default_rng(0), np.arange(300) % 3
-    x = (random.normal(size=(300, 6)) @ random.normal(size=(6, 6)) + labels[:, None] + 1e3).astype(
-        "f"
-    )
-    gathered = moments.Moments(3, 6)
-    for part in np.array_split(np.arange(300), 17):
-        gathered.add(x[part], labels[part])
-    whitening = gathered.solve(1e-6)
-    kernel, bias = whitening.discriminant()
-    ours = keras.ops.softmax((x - whitening.mean) / whitening.deviation @ kernel + bias)
-    theirs = LinearDiscriminantAnalysis(solver="lsqr").fit(x.astype("d"), labels).predict_proba(x)
-    np.testing.assert_allclose(ours, theirs, atol=0.01)
-
-
 @given(st.floats(0.1, 50))
 def test_temperature_is_recovered(scale):
     random = np.random.default_rng(0)
     logits = 2 * random.normal(size=(4000, 3))
     labels = np.argmax(logits + random.gumbel(size=logits.shape), 1)
     assert fit_temperature(scale * logits, labels, np.ones(4000))[0] == pytest.approx(scale, 0.1)
+
+
+@given(st.floats(0.1, 50), st.floats(0.1, 50))
+def test_a_stack_recovers_each_gain_and_drops_what_misleads(first, second):
+    random = np.random.default_rng(0)
+    a, b, noise = random.normal(size=(3, 4000, 3))
+    labels = np.argmax(a + b + (0, 0, 1) + random.gumbel(size=a.shape), 1)
+    parts = np.stack([a / first, b / second, noise - np.eye(3)[labels]], -1)
+    gains, bias, _ = fit_stack(parts, labels, np.ones(4000))
+    assert gains == pytest.approx([first, second, 0], 0.1)
+    assert bias - bias[0] == pytest.approx([0, 0, 1], abs=0.15)
 
 
 def test_threshold_reaches_the_sensitivity_on_new_images():

@@ -25,6 +25,7 @@ RECIPES = {
     "paper": TINY
     | {"recipe": "paper", "augment": "turns", "batch_size": 24, "learning_rate": 0.05},
     "fast": {"image_size": 64, "epochs": 2, "batch_size": 256, "learning_rate": 0.01},
+    "auto": {"recipe": "auto", "image_size": 64, "cached_views": 6, "epochs": 2, "batch_size": 64},
 }
 # Sums in another order differ by rounding. Plain SGD keeps that small, where Adam would not.
 SHARED = {"optimizer": "sgd", "precision": "float32", "lean": True, "ignore_orientation": True}
@@ -147,7 +148,7 @@ def test_resume_after_a_full_disk_on_a_device_with_other_batches(
         patch.setattr(np, "savez", filling_up)
         train(out=tmp_path / "run", **settings)
     assert len(State.load(tmp_path / "run" / "checkpoint").history) == 1
-    monkeypatch.setattr("recnn_pipelines.training.classifier.frozen.batch_size", lambda *_: 5)
+    monkeypatch.setattr("recnn_pipelines.training.classifier.views.batch_size", lambda *_: 5)
     resumed = train(out=tmp_path / "run", resume=True)
     np.testing.assert_array_equal(weights_of(resumed), weights_of(unbroken[0]))
 
@@ -159,7 +160,7 @@ def chunks_by_device(done):
 def test_two_replicas_match_one(settings, unbroken, tmp_path):
     done = finish(start_script(TWO_DEVICES + SAY_WHO_COMPUTES, settings, tmp_path / "run"))
     assert done.returncode == 0 and "2 replicas" in done.stderr, done.stderr
-    assert chunks_by_device(done) == ([] if "recipe" in settings else [1, 1])
+    assert len(chunks_by_device(done)) == 2 * (settings.get("recipe") != "paper")
     assert_close(tmp_path / "run", unbroken)
 
 
@@ -184,5 +185,5 @@ def test_two_workers_match_one_through_a_kill_and_a_resume(settings, unbroken, t
     )
     for done in run_workers("", ""):
         assert done.returncode == 0, done.stderr
-        assert chunks_by_device(done) == ([] if "recipe" in settings else [1])
+        assert len(chunks_by_device(done)) == (settings.get("recipe") != "paper")
     assert_close(tmp_path / "run", unbroken)

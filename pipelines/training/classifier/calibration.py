@@ -3,12 +3,14 @@
 import math
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import expit, log_softmax, logit, softmax
 
-from .moments import Whitening
+from .discriminant import Discriminant
 
 from keras_recnn import Classifier
+
+_PRIOR = 0.1
 
 
 def fit_temperature(
@@ -37,6 +39,33 @@ def fit_mix(branches: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np
     scales = np.array([1 / fit_temperature(branches[:, i], labels, weights)[0] for i in (0, 1)])
     mixes = [scales * (1 - share, share) for share in (0, 0.25, 0.5, 0.75, 1)]
     return min(mixes, key=lambda mix: fit_temperature(mix @ branches, labels, weights)[1])
+
+
+def fit_stack(
+    parts: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The gains of several sets of logits, [images, classes, sets], and a bias, with the log loss.
+
+    No gain is negative. A slight prior keeps them finite where no mistake was seen.
+    """
+    parts = parts - parts.mean(1, keepdims=True)
+    level = np.average(parts, 0, weights)
+    scales = (parts - level).std((0, 1)) + 1e-9
+    scaled, classes = (parts - level) / scales, parts.shape[1]
+    truth, weights = np.eye(classes)[labels], weights / weights.sum()
+    prior = _PRIOR * np.square(weights).sum()  # Over the effective number of images.
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        log_p = log_softmax(scaled @ values[classes:] + values[:classes], 1)
+        errors = (np.exp(log_p) - truth) * weights[:, None]
+        gradient = np.concatenate([errors.sum(0), np.tensordot(errors, scaled, 2)])
+        surprise = -(log_p * truth).sum(1) @ weights
+        return surprise + prior * values @ values, gradient + 2 * prior * values
+
+    bounds = [(None, None)] * classes + [(0, None)] * len(scales)
+    best = minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds)
+    gains = best.x[classes:] / scales
+    return gains, best.x[:classes] - level @ gains, float(best.fun)
 
 
 def threshold_for(sensitivity: float, positives: np.ndarray, negatives: np.ndarray) -> float:
@@ -75,10 +104,11 @@ def calibrate(
         )
 
 
-def fit_familiarity(model: Classifier, whitening: Whitening, embeddings: np.ndarray) -> None:
+def fit_familiarity(model: Classifier, found: Discriminant, embeddings: np.ndarray) -> None:
     """Sets the score from the training scatter, and its scale from validation `embeddings`."""
     layer = model.familiarity
-    geometry = whitening.geometry(layer.sketch_size)
+    lengths = np.sqrt(found.squares) + 1e-6
+    geometry = [found.mean, found.sketch, found.kernel / lengths, lengths]
     layer.set_weights([*geometry, np.zeros(2), np.ones(2), np.array(0)])
     measures = np.asarray(layer.measures(embeddings))
     usual, gain = measures.mean(0), 1 / (measures.std(0) + 1e-3)

@@ -9,17 +9,18 @@ from ...data.batches import image_reader, images_of
 from ...data.dataset import Dataset
 from ...evaluation.classifier import run_on
 from ...inference.engine import Outputs
-from ...inference.keras_engine import as_arrays, batch_size
+from ...inference.keras_engine import KerasEngine, as_arrays, batch_size
 from ...parallel import in_batches
 from ...runs.folder import RunFolder
 from ...settings import ClassifierConfig, backbone_catalogue
 from ..fit import STATE_FILE
 from ..precision import building_in, training_precision
 from ..workers import Workers
-from .model import build_trunk
-from .moments import Moments, Whitening
+from .calibration import fit_familiarity
+from .discriminant import Discriminant, Rows, discriminants
+from .model import build_classifier, build_trunk
 from .task import FINAL_RIDGE, VALIDATION_OUTPUTS, ClassifierTask, ClassifierTrainer
-from .views import apply_views, draw_bends, draw_views
+from .views import apply_views, draw_bends, draw_views, upright_poses
 
 from keras_recnn import geometry
 
@@ -33,9 +34,11 @@ class FinetuningTask(ClassifierTask):
     def __init__(
         self, config: ClassifierConfig, dataset: Dataset, run: RunFolder, workers: Workers
     ) -> None:
-        super().__init__(config, dataset, run, workers)
+        engine = KerasEngine(build_classifier(config, dataset.split("train")))
+        super().__init__(config, engine, dataset, run, workers)
         rotation, model, seed = config.rotation, config.model, config.fit.seed
         self._analyse = traced(self.model.analyse, tf.TensorSpec(self.model.input_shape))
+        self.poses = upright_poses(self.model, self.train) if rotation.pose == "upright" else None
         self._read = image_reader(self.train, compact=True)
         views = [each[:, 0] for each in draw_views(rotation, seed, _DRAWN_VIEWS, 1)]
         if rotation.distort:
@@ -44,12 +47,12 @@ class FinetuningTask(ClassifierTask):
         warm = model.warm_start and model.weights != "none" and not config.ablation.init_deviation
         if warm and not (run.checkpoint / STATE_FILE).exists():
             # The trunk is about to move, so the head should not lean on its faintest directions.
-            self.start_head(self.whitening(ridge=3.0), kernel_size=0.03)
+            self.start_head(self._discriminant(ridge=3.0), kernel_size=0.03)
 
     def build_trainer(self) -> ClassifierTrainer:
         suits = bool(backbone_catalogue()[self.config.model.backbone].get("bfloat16"))
         with building_in(training_precision(self.config.fit, suits)):
-            return ClassifierTrainer(self, build_trunk(self.config, self.model.input_shape[-1]))
+            return ClassifierTrainer(self, build_trunk(self.config, self.engine.spec))
 
     def load(self, rows: Any, places: Any) -> tf.data.Dataset:
         def augment(images: Any) -> tuple[Any, ...]:
@@ -66,7 +69,10 @@ class FinetuningTask(ClassifierTask):
         runner = (lambda images: as_arrays(self._analyse(images)), batch_size(self.model))
         return run_on(runner, self.validation, "Validating", VALIDATION_OUTPUTS)
 
-    def whitening(self, ridge: float = FINAL_RIDGE) -> Whitening:
+    def fit_familiarity(self, embeddings: np.ndarray) -> None:
+        fit_familiarity(self.model, self._discriminant(FINAL_RIDGE), embeddings)
+
+    def _discriminant(self, ridge: float) -> Discriminant:
         """From a sample that covers every class."""
         order = np.random.default_rng(0).permutation(len(self.labels))
         quota = max(20, _SCATTER_IMAGES // len(self.model.class_names))
@@ -74,11 +80,11 @@ class FinetuningTask(ClassifierTask):
 
         images = images_of(self.train)
 
-        def embed(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def embed(rows: np.ndarray) -> Rows:
             outputs = self._analyse(images(sample[rows]))
-            return outputs["embedding"].numpy(), self.labels[sample[rows]]
+            return Rows(outputs["embedding"].numpy(), self.labels[sample[rows]])
 
-        moments = Moments(len(self.model.class_names), self.model.trunk.output_shape[-1])
-        for batch in in_batches(embed, len(sample), batch_size(self.model), "Embedding"):
-            moments.add(*batch)
-        return moments.solve(ridge)
+        batches = list(in_batches(embed, len(sample), batch_size(self.model), "Embedding"))
+        shape = len(self.class_weights), batches[0].embeddings.shape[1]
+        sketch_size = self.model.familiarity.sketch_size
+        return discriminants(lambda: batches, *shape, ridge, sketch_size=sketch_size)[0]

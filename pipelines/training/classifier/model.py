@@ -9,6 +9,7 @@ from ...backend import keras
 from ...console import say
 from ...data.batches import images_of
 from ...data.dataset import Dataset
+from ...data.preprocess import ImageSpec
 from ...errors import UserError
 from ...inference.straightener import load_upright_model
 from ...settings import AblationSettings, ClassifierConfig, RotationSettings, backbone_catalogue
@@ -23,21 +24,24 @@ from keras_recnn.layers import (
     Spotter,
     TurnPooling,
 )
-from keras_recnn.models import AblatedHead, Head
+from keras_recnn.models import AblatedHead, EvidenceHead, Head, KeyInstances, Novelty
 from keras_recnn.upright import UprightEstimator, UprightPose
 
 _SCALING_IMAGES, _SCALING_PIXELS = 512, 1024
+_MOST_CELL_CHANNELS = 256
+FOLDS = 3  # Of the cross-validation of an `EvidenceHead`.
 
 
-def build_trunk(config: ClassifierConfig, bands: int) -> keras.Model:
+def build_trunk(config: ClassifierConfig, spec: ImageSpec) -> keras.Model:
     model, turns = config.model, config.ablation.ti_pooling
     trunk = build_backbone(
         model.backbone,
-        model.image_size,
+        spec.size,
         None if model.weights == "none" else model.weights,
-        bands=bands,
+        bands=spec.channels,
         fixed_norm=model.frozen or model.norm == "fixed",
-        grid=(model.grid or min(-(-model.image_size // 32), 16)) if model.frozen else None,
+        grid=(model.grid or min(-(-spec.size // 32), 16)) if model.frozen else None,
+        instances=model.evidence,
     )
     if turns == 1:
         return trunk
@@ -47,35 +51,55 @@ def build_trunk(config: ClassifierConfig, bands: int) -> keras.Model:
     )
 
 
-def build_head(settings: AblationSettings, classes: int, features_shape: tuple[Any, ...]) -> Head:
-    head: Head
-    own: dict[str, Any] = {"stddev": settings.init_deviation or 1e-3, "name": "head"}
+def build_head(
+    settings: AblationSettings, classes: int, name: str = "head", sharp: bool = False
+) -> Head:
+    own: dict[str, Any] = {"stddev": settings.init_deviation or 1e-3, "name": name}
     if settings.head == "pool":
-        head = PoolHead(classes, **own)
-    elif settings.modules == "all":
-        head = RECNNHead(classes, settings.angle_step, **own)
-    else:
-        head = AblatedHead(classes, settings.modules, angle_step_degrees=settings.angle_step, **own)
-    head.build(features_shape)
-    return head
+        return PoolHead(classes, **own)
+    if settings.modules == "all":
+        return RECNNHead(classes, settings.angle_step, sharp=sharp, **own)
+    return AblatedHead(classes, settings.modules, angle_step_degrees=settings.angle_step, **own)
+
+
+def build_instances(settings: AblationSettings, classes: int) -> KeyInstances:
+    heads = [build_head(settings, classes, f"without_{fold}", sharp=True) for fold in range(FOLDS)]
+    return KeyInstances(heads, name="instances")
 
 
 def build_classifier(config: ClassifierConfig, train: Dataset) -> Classifier:
     spec, classes = train.records.spec, train.classes
-    trunk = build_trunk(config, spec.channels)
+    trunk = build_trunk(config, spec)
+    head: Head | EvidenceHead
+    if config.model.evidence:
+        channels = min(trunk.output_shape[1][-1], _MOST_CELL_CHANNELS)
+        head = EvidenceHead(build_instances(config.ablation, len(classes)), channels, name="head")
+    else:
+        head = build_head(config.ablation, len(classes))
+    has_spotter = config.model.frozen and not config.model.evidence
     side = np.median(np.minimum(train.info["height"], train.info["width"]))
     return Classifier(
         _scaling(train) if spec.deep else None,
         _pose(config.rotation),
         trunk,
-        build_head(config.ablation, len(classes), trunk.output_shape),
-        Decision(classes, train.positive, name="decision"),
-        Familiarity(len(classes), min(384, trunk.output_shape[-1]), name="familiarity"),
-        Spotter(len(classes), name="spotter") if config.model.frozen else None,
+        head,
+        Decision(classes, train.positive, weighted=True, name="decision"),
+        Familiarity(len(classes), min(384, trunk.outputs[0].shape[-1]), name="familiarity"),
+        Spotter(len(classes), name="spotter") if has_spotter else None,
         config.rotation.views,
         metadata={"reading": dataclasses.asdict(spec), "usual_side": int(side)},
         name="classifier",
     )
+
+
+def with_novelty(model: Classifier, memory: np.ndarray) -> Classifier:
+    """The same classifier, with a memory of flawless cells in its `EvidenceHead`."""
+    old, novelty = model.head, Novelty(len(memory), name="novelty")
+    head = EvidenceHead(old.instances, old.channels, novelty, name=old.name)
+    head.build(model.trunk.output_shape)
+    head.set_weights([*old.get_weights(), memory])
+    parts = model.scaling, model.pose, model.trunk, head, model.decision, model.familiarity
+    return Classifier(*parts, views=model.views, metadata=model.metadata, name=model.name)
 
 
 def _pose(settings: RotationSettings) -> CanonicalPose:
@@ -107,17 +131,17 @@ def _scaling(train: Dataset) -> BandScaling:
 
 def announce(config: ClassifierConfig, model: Classifier, train: Dataset, replicas: int) -> None:
     settings, rotation, cut = config.model, config.rotation, "the last stage"
-    _, rows, columns, channels = model.trunk.output_shape
+    size, (_, rows, columns, channels) = model.input_shape[1], model.trunk.outputs[0].shape
     if settings.frozen:
         in_timm_layout = settings.weights == "imagenet" or is_checkpoint(settings.weights)
         taps = backbone_catalogue()[settings.backbone].get("taps") if in_timm_layout else None
         cut = f"{taps[-1] if taps else cut}, frozen"
     longer = np.median(np.maximum(train.info["height"], train.info["width"]))
     side = model.metadata["usual_side"] if rotation.field == "disc" else longer
-    shrink = side / settings.image_size
+    shrink = side / size
     say(
         f"Recipe: {settings.recipe}, {settings.backbone} cut at {cut} "
-        f"({rows}×{columns}×{channels}), resolution {settings.image_size} px, "
+        f"({rows}×{columns}×{channels}), resolution {size} px, "
         f"shrink factor {shrink:.1f}, field {rotation.field}, "
         f"pose {rotation.pose}{f', {replicas} replicas' if replicas > 1 else ''}."
     )

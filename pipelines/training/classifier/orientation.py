@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 from scipy.stats import binomtest
 
+from ...backend import keras
 from ...data.batches import images_of
 from ...data.dataset import Dataset
 from ...errors import UserError
@@ -106,7 +107,8 @@ def _describe(engine: KerasEngine, dataset: Dataset, warps: np.ndarray) -> np.nd
     def describe(numbers: np.ndarray) -> np.ndarray:
         rows, turns = np.divmod(numbers, len(warps))
         black = np.zeros(len(rows), "float32")
-        maps = trunk(apply_views(engine.model, images(rows), warps[turns], black)).numpy()
+        views = apply_views(engine.model, images(rows), warps[turns], black)
+        maps = keras.tree.flatten(trunk(views))[0].numpy()
         halves = (slice(None, -(-maps.shape[1] // 2)), slice(maps.shape[1] // 2, None))
         return np.concatenate([maps[:, y, x].mean((1, 2)) for y in halves for x in halves], 1)
 

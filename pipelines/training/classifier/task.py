@@ -9,25 +9,25 @@ from typing import Any
 import numpy as np
 
 from ... import storage
-from ...backend import keras, tf, traced
+from ...backend import keras, tf
 from ...data.dataset import Dataset
 from ...errors import UserError
 from ...evaluation.charts import confusion_picture
-from ...evaluation.classifier import report, run_on, score
+from ...evaluation.classifier import report, score
 from ...evaluation.metrics import summarise
 from ...exports.saved_model import write_saved_model
 from ...exports.servable import Servable
 from ...inference.engine import Outputs
-from ...inference.keras_engine import KerasEngine, as_arrays, batch_size
+from ...inference.keras_engine import KerasEngine, as_arrays
 from ...inference.predictor import Predictor
 from ...runs.folder import RunFolder
 from ...runs.tensorboard import Board
-from ...settings import ClassifierConfig
+from ...settings import ClassifierConfig, ClassSettings
 from ..trainer import Task, Trainer
 from ..workers import Workers
-from .calibration import calibrate, fit_familiarity, fit_mix, fit_temperature
-from .model import announce, build_classifier, build_head
-from .moments import Whitening
+from .calibration import calibrate, fit_mix, fit_temperature
+from .discriminant import Discriminant
+from .model import announce, build_head
 from .orientation import check_orientation
 
 from keras_recnn import SemanticFusionLoss
@@ -45,7 +45,8 @@ class ClassifierTrainer(Trainer):
         super().__init__()
         config, model = task.config, task.model
         classes, shape = len(model.class_names), model.trunk.output_shape
-        self.trunk, self.head = trunk, build_head(config.ablation, classes, shape)
+        self.trunk, self.head = trunk, build_head(config.ablation, classes)
+        self.head.build(shape)
         self.spotter = Spotter(classes, name="spotter") if task.trains_spotter else None
         if self.spotter is not None:
             self.spotter.build(shape)
@@ -90,23 +91,23 @@ class ClassifierTask(Task):
     config: ClassifierConfig
 
     def __init__(
-        self, config: ClassifierConfig, dataset: Dataset, run: RunFolder, workers: Workers
+        self,
+        config: ClassifierConfig,
+        engine: KerasEngine,
+        dataset: Dataset,
+        run: RunFolder,
+        workers: Workers,
     ) -> None:
-        self.config, self.dataset, self.run = config, dataset, run
+        self.config, self.engine, self.dataset, self.run = config, engine, dataset, run
+        self.model, classes = engine.model, engine.classes
         self.train, self.validation = dataset.split("train"), dataset.split("validation")
-        self.model = build_classifier(config, self.train)
-        self.engine, classes = KerasEngine(self.model), self.model.class_names
         announce(config, self.model, self.train, workers.replicas)
         self.labels = self.train.labels(classes)
         self.validation_labels = self.validation.labels(classes)
-        # One weight a class, averaging one over the training images.
-        self.class_weights = np.ones(len(classes), "float32")
-        if config.classes.class_weights == "balanced":
-            self.class_weights *= len(self.labels) / (len(classes) * np.bincount(self.labels))
+        self.class_weights = class_weights(config.classes, self.labels)
         paper, smoothing = config.ablation, config.classes.label_smoothing
         self.loss = SemanticFusionLoss(paper.alpha, smoothing, paper.loss == "classwise")
         self.epoch_size, self.trains_spotter = len(self.labels), False
-        self.poses = self._upright_poses() if config.rotation.pose == "upright" else None
         self._guesses, self._last_matrix = np.zeros(0), time.monotonic()
 
     @abstractmethod
@@ -114,28 +115,22 @@ class ClassifierTask(Task):
         """The outputs of the model, with the weights that it now has, on the validation images."""
 
     @abstractmethod
-    def whitening(self) -> Whitening:
-        """The scatter of the model's embeddings."""
+    def fit_familiarity(self, embeddings: np.ndarray) -> None:
+        """`embeddings` are those of the validation images."""
 
-    def _upright_poses(self) -> np.ndarray:
-        """The warp that straightens each training image. The straightener is frozen."""
-        model, inputs = self.model, tf.TensorSpec(self.model.input_shape)
-        pose = traced(lambda images: model.pose.views(model.scale(images), 1)[1], inputs)
-        runner = (lambda images: {"warps": pose(images).numpy()}, batch_size(model))
-        return run_on(runner, self.train, "Straightening", ["warps"])["warps"]
-
-    def start_head(self, whitening: Whitening, kernel_size: float) -> np.ndarray:
+    def start_head(self, found: Discriminant, kernel_size: float) -> np.ndarray:
         """Makes it the linear classifier of the embeddings, and returns its validation logits."""
-        kernel, bias = whitening.discriminant()
-        embeddings = (self.validate()["embedding"] - whitening.mean) / whitening.deviation
-        logits, labels = embeddings @ kernel + bias, self.validation_labels
+        logits, labels = found.logits(self.validate()["embedding"]), self.validation_labels
         temperature, _ = fit_temperature(logits, labels, self.class_weights[labels])
-        prior = np.log(np.bincount(self.labels) * self.class_weights)
-        bias = bias / temperature + prior - prior.mean()
-        self.model.head.start_from(
-            whitening.mean, whitening.deviation, kernel / temperature, bias, kernel_size
+        bias = (
+            np.log(np.bincount(self.labels) * self.class_weights) - found.squares / 2 / temperature
         )
-        return np.asarray(logits)
+        kernel = found.kernel * found.deviation[:, None] / temperature
+        kernel -= kernel.mean(1, keepdims=True)
+        self.model.head.start_from(
+            found.mean, found.deviation, kernel, bias - bias.mean(), kernel_size
+        )
+        return logits
 
     def example(self, inputs: Any, rows: Any, places: Any) -> tuple[Any, ...]:
         """A batch as `fit` takes it, with the labels and weights of these training images."""
@@ -177,12 +172,14 @@ class ClassifierTask(Task):
         outputs = self.validate()
         if rotation.pose == "canonical" and not rotation.ignore_orientation:
             try:
-                check_orientation(self.engine, self.train, self.validation, outputs["logits"])
+                held = [sample.split == "validation" for sample in self.validation.samples]
+                sets = self.dataset.split("train"), self.dataset.split("validation")
+                check_orientation(self.engine, *sets, outputs["logits"][held])
             except UserError:
                 storage.remove(self.run.checkpoint)  # Of no use to the run that has to follow.
                 raise
         calibrate(model, outputs, labels, self.class_weights, self.config.classes.sensitivity)
-        fit_familiarity(model, self.whitening(), outputs["embedding"])
+        self.fit_familiarity(outputs["embedding"])
         probabilities, index = model.decision(outputs["logits"])
         decided = as_arrays({"probabilities": probabilities, "index": index})
         return {
@@ -210,6 +207,13 @@ class ClassifierTask(Task):
         board.scalars(".", {f"test/{name}": value for name, value in scored.metrics.items()})
         board.graph(self.engine.graph())
         return results
+
+
+def class_weights(settings: ClassSettings, labels: np.ndarray) -> np.ndarray:
+    """One weight a class, averaging one over the images."""
+    counts = np.bincount(labels)
+    balanced = len(labels) / (len(counts) * counts)
+    return (balanced if settings.class_weights == "balanced" else np.ones(len(counts))).astype("f")
 
 
 def _some(dataset: Dataset, count: int) -> list[str]:

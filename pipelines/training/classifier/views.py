@@ -3,14 +3,22 @@
 They are drawn evenly over all poses, so they do not pass the pose step, which would undo them.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...backend import keras
-from ...settings import RotationSettings
+from ...backend import frozen, keras, tf, traced
+from ...data.batches import images_of
+from ...data.dataset import Dataset
+from ...evaluation.classifier import run_on
+from ...inference.keras_engine import KerasEngine, batch_size
+from ...settings import FitSettings, RotationSettings
+from ..feature_cache import Features
+from ..precision import computing_in, training_precision
 
 from keras_recnn import Classifier, geometry
+from keras_recnn.upright import UprightPose
 
 # Of every six views of a whole frame, three are quarter turns. The others take any angle, with the
 # two kinds of corner that users' turned images have: black, which is the harder, and reflected.
@@ -78,3 +86,52 @@ def apply_views(
         return model.pose.mask(turned)
     outside = 1 - geometry.inside_frame(images.shape[1], warps)
     return turned * (1 - outside * black[:, None, None, None])
+
+
+def upright_poses(model: Classifier, dataset: Dataset) -> np.ndarray:
+    """The warp with which a frozen straightener poses each image."""
+    inputs = tf.TensorSpec(model.input_shape)
+    pose = traced(lambda images: model.pose.views(model.scale(images), 1)[1], inputs)
+    runner = (lambda images: {"warps": pose(images).numpy()}, batch_size(model))
+    return run_on(runner, dataset, "Straightening", ["warps"])["warps"]
+
+
+def quick_trunk(engine: KerasEngine, settings: FitSettings) -> Any:
+    """The frozen trunk in the precision of training."""
+    trunk, precision = engine.model.trunk, training_precision(settings)
+    if precision == "float32":
+        return engine.trunk
+    with computing_in(trunk, precision):
+        return frozen(trunk.variables, trunk, trunk.input_shape[1:])
+
+
+def as_half(values: Any) -> Any:
+    return tf.cast(tf.clip_by_value(tf.cast(values, tf.float32), -6e4, 6e4), tf.float16)
+
+
+def view_features(
+    model: Classifier,
+    dataset: Dataset,
+    drawn: tuple[np.ndarray, np.ndarray],
+    encode: Any,
+) -> Features:
+    """What the graph `encode` makes of the `drawn` views: first of all images, then the second."""
+    warps, black = drawn
+    if isinstance(model.pose, UprightPose):
+        warps = upright_poses(model, dataset)[:, None] @ warps
+    inputs = list(map(tf.TensorSpec, (model.input_shape, (None, 2, 2), (None,))))
+    turn = [traced(partial(apply_views, model, exact=e), *inputs) for e in (False, True)]
+    read, size = images_of(dataset), batch_size(model, 1)
+
+    def compute(rows: np.ndarray) -> dict[str, np.ndarray]:
+        parts = []
+        for views, images in (
+            np.divmod(r, len(warps)) for r in np.split(rows, range(size, len(rows), size))
+        ):
+            exact = bool(np.isin(own := warps[images, views], (-1, 0, 1)).all())
+            parts.append(encode(turn[exact](read(images), own, black[images, views])))
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    outputs = encode.get_concrete_function().structured_outputs
+    arrays = {name: tf.TensorSpec(each.shape[1:], each.dtype) for name, each in outputs.items()}
+    return Features(black.size, arrays, compute, 4 * size)

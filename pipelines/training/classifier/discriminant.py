@@ -1,0 +1,134 @@
+"""Shrunken linear discriminants of embeddings, in closed form and in memory that does not grow.
+
+They give the linear classifiers that training starts from, and the familiarity score.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.linalg.blas import ssyrk
+
+# Wider embeddings, from many bands, are treated as independent blocks of at most this size.
+_BLOCK = 4096
+_FLUSH_ROWS = 512
+
+
+class Rows(NamedTuple):
+    embeddings: np.ndarray
+    labels: np.ndarray
+    folds: np.ndarray | int = 0
+    # Which count towards their class's mean. The others only show how far a class can stray.
+    typical: np.ndarray | bool = True
+
+
+class Discriminant(NamedTuple):
+    """In the space where the scatter within classes is white."""
+
+    mean: np.ndarray  # [channels]
+    kernel: np.ndarray  # [channels, classes]: gives the product with each class's mean there.
+    squares: np.ndarray  # [classes]: the squared length of that mean.
+    sketch: np.ndarray  # [channels, any]: a random projection that keeps lengths there.
+    deviation: np.ndarray  # [channels]
+
+    def logits(self, embeddings: np.ndarray) -> np.ndarray:
+        """With all classes equally likely."""
+        return np.asarray((embeddings - self.mean) @ self.kernel - self.squares / 2)
+
+
+def discriminants(
+    read: Callable[[], Iterable[Rows]],
+    classes: int,
+    channels: int,
+    ridge: float,
+    folds: int = 1,
+    sketch_size: int = 0,
+) -> list[Discriminant]:
+    """If there are several folds, one that leaves out each. Then one of all the rows.
+
+    Args:
+        ridge: is added to the scatter of the standardised channels.
+        sketch_size: of the first discriminant's sketch.
+    """
+    probes = np.eye(channels, sketch_size, dtype="float32")
+    if 0 < sketch_size < channels:
+        probes = np.random.default_rng(0).choice([-1, 1], probes.shape) / sketch_size**0.5
+    edges, blocks = np.linspace(0, channels, -(-channels // _BLOCK) + 1).astype(int), []
+    for start, stop in itertools.pairwise(edges):
+        moments = _Moments(classes, stop - start, folds)
+        for rows in read():
+            moments.add(rows._replace(embeddings=rows.embeddings[:, start:stop]))
+        kept = [np.arange(folds) != fold for fold in range(folds + 1) if folds > 1 or fold]
+        sizes = [sketch_size] + [0] * folds
+        blocks.append(
+            [
+                moments.solve(k, ridge, probes[start:stop, :n])
+                for k, n in zip(kept, sizes, strict=False)
+            ]
+        )
+    return [_joined(parts) for parts in zip(*blocks, strict=True)]
+
+
+def _joined(blocks: tuple[Discriminant, ...]) -> Discriminant:
+    whole = Discriminant(*map(np.concatenate, zip(*blocks, strict=True)))
+    return whole._replace(squares=np.sum([block.squares for block in blocks], 0))
+
+
+class _Moments:
+    """Each fold's products, and its counts and sums by class, of all rows and of the typical."""
+
+    def __init__(self, classes: int, channels: int, folds: int) -> None:
+        self.counts, self.sums = (
+            np.zeros((folds, 2, classes)),
+            np.zeros((folds, 2, classes, channels)),
+        )
+        self.grams = [np.zeros((channels, channels), "float32", "F") for _ in range(folds)]
+        self.waiting: list[list[np.ndarray]] = [[] for _ in range(folds)]
+        self.origin = np.zeros(0)
+
+    def add(self, rows: Rows) -> None:
+        # Products are taken about a point near the mean, where float32 does not cancel.
+        if not len(self.origin):
+            self.origin = rows.embeddings.mean(0)
+        shifted = (rows.embeddings - self.origin).astype("float32")
+        by_class = rows.labels == np.arange(self.counts.shape[-1])[:, None]
+        for fold, waiting in enumerate(self.waiting):
+            own = np.broadcast_to(rows.folds == fold, len(shifted))
+            counted = np.stack([by_class, by_class & rows.typical])[..., own].astype("float32")
+            waiting.append(shifted[own])
+            self.counts[fold] += counted.sum(-1)
+            self.sums[fold] += counted @ waiting[-1]
+        self._flush(_FLUSH_ROWS)
+
+    def _flush(self, least: int) -> None:
+        for gram, waiting in zip(self.grams, self.waiting, strict=True):
+            if sum(map(len, waiting)) >= least:
+                _add_products(gram, np.concatenate(waiting), 1)
+                waiting.clear()
+
+    def solve(self, kept: np.ndarray, ridge: float, probes: np.ndarray) -> Discriminant:
+        self._flush(1)
+        first, *others = itertools.compress(self.grams, kept)
+        scatter = first.copy("F")
+        for gram in others:
+            scatter += gram
+        counts, sums = self.counts[kept].sum(0)[..., None], self.sums[kept].sum(0)
+        (overall, typical), total = sums / counts.clip(1), max(1, counts[0].sum())
+        mean = sums[0].sum(0) / total
+        deviation = np.sqrt(np.maximum(np.diag(scatter) / total - mean**2, 0))
+        deviation += 1e-2 * deviation.mean() + 1e-6  # A dead channel must not become a loud one.
+        _add_products(scatter, overall * np.sqrt(counts[0]), -1)
+        _add_products(scatter, (overall - typical) * np.sqrt(counts[0]), 1)
+        scatter[np.diag_indices(len(scatter))] += ridge * total * deviation**2
+        factor = cholesky(scatter, lower=True, overwrite_a=True, check_finite=False)
+        centred = (typical - mean).T.astype("float32")
+        kernel = total * cho_solve((factor, True), centred, check_finite=False)
+        sketch = solve_triangular(factor, probes.astype("float32"), 1, True, check_finite=False)
+        squares = (kernel * centred).sum(0)
+        return Discriminant(mean + self.origin, kernel, squares, sketch * total**0.5, deviation)
+
+
+def _add_products(gram: np.ndarray, rows: np.ndarray, sign: float) -> None:
+    ssyrk(sign, rows.astype("float32", copy=False).T, 1.0, gram, lower=True, overwrite_c=True)

@@ -1,0 +1,27 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import softmax
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+from recnn_pipelines.training.classifier.discriminant import Rows, discriminants
+
+
+@given(st.integers(0, 99), st.integers(1, 20))
+def test_each_is_scikit_learns_without_its_fold(seed, batches):
+    random, labels = np.random.default_rng(seed), np.arange(1800) % 3
+    folds, mixing = random.integers(2, size=1800), np.eye(6) + random.uniform(0, 0.3, (6, 6))
+    x = (random.normal(size=(1800, 6)) @ mixing + labels[:, None] + 1e3).astype("f")
+    parts = [Rows(x[p], labels[p], folds[p]) for p in np.array_split(np.arange(1800), batches)]
+    found = discriminants(lambda: parts, 3, 6, 1e-6, folds=2)
+    assert len(found) == 3
+    for fold, ours in enumerate(found):
+        theirs = LinearDiscriminantAnalysis(solver="lsqr", priors=[1 / 3] * 3)
+        theirs.fit(x[folds != fold].astype("d"), labels[folds != fold])
+        np.testing.assert_allclose(softmax(ours.logits(x), 1), theirs.predict_proba(x), atol=0.01)
+
+
+def test_rows_that_are_not_typical_leave_the_means_alone():
+    x, labels = np.float32([[0], [2], [4], [6], [-90]]), np.array([0, 0, 1, 1, 1])
+    (found,) = discriminants(lambda: [Rows(x, labels, 0, x[:, 0] >= 0)], 2, 1, 0.1)
+    assert found.logits(np.float32([[2.9], [3.1]])).argmax(1).tolist() == [0, 1]
