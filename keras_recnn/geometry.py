@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from .base import Tensor
+from .base import Shape, Tensor
 
 
 def rotation(angle_degrees: ArrayLike) -> np.ndarray:
@@ -23,9 +23,12 @@ def rotation(angle_degrees: ArrayLike) -> np.ndarray:
 MIRROR = np.diag([-1, 1]).astype("float32")
 
 
-def symmetries(mirror: bool) -> np.ndarray:
-    """The warps that map a square's pixels onto each other: four turns, or eight with mirrors."""
-    turns = rotation([0, 90, 180, 270])
+def symmetries(mirror: bool, square: bool = True) -> np.ndarray:
+    """The warps that map a frame's pixels onto each other.
+
+    A square has four turns and an oblong two, and mirrors double that.
+    """
+    turns = rotation(np.arange(0, 360, 90 if square else 180))
     return np.concatenate([turns, MIRROR @ turns]) if mirror else turns
 
 
@@ -56,25 +59,25 @@ def turning_matrices(height: int, width: int, angles_degrees: ArrayLike) -> np.n
     return (near_x * near_y).astype("float32")
 
 
-def _read_positions(size: int, warps: Tensor) -> tuple[Tensor, Tensor]:
+def _read_positions(shape: Shape, warps: Tensor) -> tuple[Tensor, Tensor]:
     # Products and sums, not a matmul: a GPU's reduced-precision matmul would misplace pixels.
-    line = ops.convert_to_tensor(offsets(1, size)[0])
-    x, y = line[None, None, :], line[None, :, None]
+    y, x = (ops.convert_to_tensor(offsets(1, side)[0]) for side in shape)
+    x, y = x[None, None, :], y[None, :, None]
     entries = ops.unstack(ops.reshape(warps, (-1, 4, 1, 1)), 4, axis=1)
-    middle = (size - 1) / 2
-    return entries[0] * x + (entries[1] * y + middle), entries[2] * x + (entries[3] * y + middle)
+    down, across = ((side - 1) / 2 for side in shape)
+    return entries[0] * x + (entries[1] * y + across), entries[2] * x + (entries[3] * y + down)
 
 
 def _pixels_at(images: Tensor, columns: Tensor, rows: Tensor) -> Tensor:
-    _, size, _, channels = images.shape
-    starts = ops.arange(ops.shape(images)[0], dtype="int32")[:, None, None] * (size * size)
-    flat = ops.cast(rows * size + columns, "int32") + starts
+    _, height, width, channels = images.shape
+    starts = ops.arange(ops.shape(images)[0], dtype="int32")[:, None, None] * (height * width)
+    flat = ops.cast(rows * width + columns, "int32") + starts
     return ops.take(ops.reshape(images, (-1, channels)), flat, axis=0)
 
 
 def permute(images: Tensor, warps: Tensor) -> Tensor:
-    """Applies one of the `symmetries` to each square image. Values move and do not change."""
-    return _pixels_at(images, *_read_positions(images.shape[1], warps))
+    """Applies one of its `symmetries` to each image. Values move and do not change."""
+    return _pixels_at(images, *_read_positions(images.shape[1:3], warps))
 
 
 def warp(images: Tensor, warps: Tensor, shifts: Tensor | None = None) -> Tensor:
@@ -83,7 +86,7 @@ def warp(images: Tensor, warps: Tensor, shifts: Tensor | None = None) -> Tensor:
     `shifts`, [batch, size, size, 2], moves the place that each pixel is read from, in x and y.
     """
     last = images.shape[1] - 1
-    x, y = _read_positions(last + 1, warps)
+    x, y = _read_positions(images.shape[1:3], warps)
     if shifts is not None:
         x, y = x + shifts[..., 0], y + shifts[..., 1]
     x, y = (last - ops.abs(last - ops.abs(p)) for p in (x, y))
@@ -96,10 +99,13 @@ def warp(images: Tensor, warps: Tensor, shifts: Tensor | None = None) -> Tensor:
     return upper * (1 - down) + lower * down
 
 
-def inside_frame(size: int, warps: Tensor) -> Tensor:
-    """[batch, size, size, 1]: one where a warp reads from within the frame, zero in the corners."""
-    middle = (size - 1) / 2
-    x, y = (ops.clip(middle + 1 - ops.abs(p - middle), 0, 1) for p in _read_positions(size, warps))
+def inside_frame(shape: Shape, warps: Tensor) -> Tensor:
+    """[batch, height, width, 1]: one where a warp reads from within the frame, and else zero."""
+    middles = ((side - 1) / 2 for side in shape[::-1])
+    x, y = (
+        ops.clip(middle + 1 - ops.abs(p - middle), 0, 1)
+        for p, middle in zip(_read_positions(shape, warps), middles, strict=True)
+    )
     return (x * y)[..., None]
 
 

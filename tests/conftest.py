@@ -36,7 +36,7 @@ def shapes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def run(tmp_path_factory, shapes, pretrained):
-    """A `fast` run, the default recipe."""
+    """A run of the default recipe."""
     from recnn_pipelines import train
 
     return train(shapes, out=tmp_path_factory.mktemp("run"), image_size=96, epochs=2)

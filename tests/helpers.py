@@ -85,6 +85,13 @@ def probabilities(answers):
     return np.array([list(answer.probabilities.values()) for answer in answers])
 
 
+def assert_heat_adds_up(predictor, images):
+    outputs = predictor.engine.runner()[0](images)
+    logits = outputs["logits"]
+    expected = logits[np.arange(len(logits)), outputs["index"]] - logits.mean(1)
+    np.testing.assert_allclose(outputs["heat"].sum((1, 2, 3)), expected, atol=1e-3)
+
+
 def damage(file):
     """Zeroes some bytes in the middle, as a failing disk might."""
     content = bytearray(file.read_bytes())
@@ -124,5 +131,5 @@ def weights_of(run):
     import keras_recnn  # noqa: F401
 
     model = keras.saving.load_model(os.path.join(run, "model.keras"))  # noqa: PTH118
-    parts = filter(None, (model.trunk, model.head, model.spotter))
+    parts = model.trunk, model.head
     return np.concatenate([np.ravel(weight) for part in parts for weight in part.get_weights()])

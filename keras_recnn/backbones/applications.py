@@ -28,7 +28,7 @@ class ApplicationPreprocessing(Layer):
 
 
 def build(
-    application: str, size: int, source: str | None, fixed_norm: bool, tapped: bool
+    application: str, shape: Shape, source: str | None, fixed_norm: bool, tapped: bool
 ) -> tuple[Tensor, list[Tensor]]:
     """The input, and the last map or, if `tapped`, the last at each of the two coarsest sizes."""
     if source not in (None, "keras") and not Path(str(source)).is_file():
@@ -37,7 +37,7 @@ def build(
         network = getattr(keras.applications, application)(
             include_top=False,
             weights="imagenet" if source == "keras" else source,
-            input_shape=(size, size, 3),
+            input_shape=(*shape, 3),
         )
     except Exception as error:  # Keras reports a failed download as a plain Exception.
         if source is None:
@@ -56,7 +56,7 @@ def build(
     outputs = [network.output]
     if tapped:
         outputs.insert(0, _last_finer_map(network))
-    images = keras.Input((size, size, 3))
+    images = keras.Input((*shape, 3))
     pixels = ApplicationPreprocessing(application, name="preprocessing")(images)
     maps = keras.Model(network.input, outputs, name="network")(pixels)
     return images, keras.tree.flatten(maps)

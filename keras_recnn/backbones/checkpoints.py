@@ -38,10 +38,13 @@ class WeightsError(ValueError):
     """Pretrained weights could not be fetched, read or matched to the backbone."""
 
 
-def normalised_input(size: int) -> tuple[Tensor, Tensor]:
+def normalised_input(size: int | tuple[int, int]) -> tuple[Tensor, Tensor]:
     """An RGB input, 0 to 255, and the same as timm's ImageNet checkpoints expect it."""
-    images = keras.Input((size, size, 3))
-    scale, offset = (1 / (255 * _STD)).tolist(), (-_MEAN / _STD).tolist()
+    images = keras.Input((size, size, 3) if isinstance(size, int) else (*size, 3))
+    # For a whole row: ONNX Runtime spends a seventh of a small network's time on spreading three.
+    scale, offset = (
+        np.tile(each, (images.shape[2], 1)).tolist() for each in (1 / (255 * _STD), -_MEAN / _STD)
+    )
     return images, keras.layers.Rescaling(scale, offset, name="preprocessing")(images)
 
 
@@ -144,13 +147,8 @@ def _fill(layer: keras.Layer, name: str, take: Callable[[str], np.ndarray]) -> N
 
     if isinstance(layer, ConvNorm):
         kernel = take(f"{name}.weight").transpose((2, 3, 1, 0) if layer.filters else (2, 3, 0, 1))
-        gamma, beta, mean, variance = statistics(_norm_name(name))
-        if layer.norm == "fixed":
-            layer.kernel.assign(kernel)
-            layer.gain.assign(gain := gamma / np.sqrt(variance + 1e-5))
-            layer.bias.assign(beta - mean * gain)
-        else:
-            layer.set_weights([kernel, gamma, beta, mean, variance])
+        weights = [kernel, *statistics(_norm_name(name))]
+        layer.set_weights(ConvNorm.folded(*weights) if layer.norm == "fixed" else weights)
     elif isinstance(layer, SqueezeExcite):
         values = []
         for part in (f"{name}.conv_reduce", f"{name}.conv_expand"):

@@ -33,7 +33,7 @@ _MOBILENET = (
 
 
 def build(
-    size: int, bands: int, norm: str, taps: Sequence[str], mobile: bool = False
+    size: int | tuple[int, int], bands: int, norm: str, taps: Sequence[str], mobile: bool = False
 ) -> tuple[Tensor, list[Tensor]]:
     """The input, and the maps named in `taps` or else the last one."""
     images, x = normalised_input(size)

@@ -20,7 +20,7 @@ def list_backbones() -> list[str]:
 
 def build_backbone(
     name: str,
-    image_size: int = 224,
+    image_size: int | tuple[int, int] = 224,
     weights: str | Path | None = "imagenet",
     *,
     bands: int = 3,
@@ -29,10 +29,11 @@ def build_backbone(
     instances: bool = False,
     cut: str | None = None,
 ) -> keras.Model:
-    """A model from [batch, size, size, bands] pixels, 0 to 255, to a feature map.
+    """A model from [batch, height, width, bands] pixels, 0 to 255, to a feature map.
 
     Args:
         name: one of `list_backbones()`. Its own preprocessing is part of the model.
+        image_size: a side, or for a backbone that is marked `oblong` a height and a width.
         weights: "imagenet" for the backbone's default checkpoint, "keras" for Keras's own file,
             "hf://OWNER/NAME" or a `.safetensors` or `.pth` file for a checkpoint in the layout of
             the default one, a `.h5` file for Keras Applications, or None for random weights.
@@ -40,7 +41,7 @@ def build_backbone(
         fixed_norm: keeps the checkpoint's normalisation statistics while training, which is
             faster and suits small batches.
         grid: cuts the backbone short and gives several of its stages, pooled onto a grid of this
-            side, instead of the last map. That is the better output for a frozen trunk.
+            height, instead of the last map. That is the better output for a frozen trunk.
         instances: with a `grid`, gives a second map, of earlier stages on a grid twice as fine.
         cut: ends a backbone that is written here at the layer of this name.
 
@@ -50,7 +51,10 @@ def build_backbone(
     if name not in _CATALOGUE:
         raise ValueError(f"`name` needs one of {', '.join(list_backbones())}, but got {name!r}.")
     entry = _CATALOGUE[name]
-    if image_size % (step := entry.get("size_step", 1)):
+    height, width = (image_size, image_size) if isinstance(image_size, int) else image_size
+    if height != width and not entry.get("oblong"):
+        raise ValueError(f"`image_size` needs one side for {name}, but got {image_size}.")
+    if height % (step := entry.get("size_step", 1)):
         raise ValueError(
             f"`image_size` needs a multiple of {step} for {name}, but got {image_size}."
         )
@@ -66,27 +70,28 @@ def build_backbone(
     checkpoint = adapt = None
     fine: list[str] = []
     if entry.get("builder") == "swin":
-        inputs, maps = swin.build(image_size, source)
+        inputs, maps = swin.build(height, source)
     elif "builder" in entry and (source is None or is_checkpoint):
         builder = importlib.import_module(f".{entry['builder']}", __package__)
         checkpoint = checkpoints.read(source) if source else None
         adapt, norm = getattr(builder, "adapt", None), "fixed" if fixed_norm and source else "batch"
         taps = [cut] if cut else entry.get("taps", []) if grid else []
         fine = entry.get("instances", []) if grid and instances else []
-        arguments = entry.get("arguments", {})
-        inputs, maps = builder.build(image_size, bands, norm, taps + fine, **arguments)
+        arguments, size = entry.get("arguments", {}), height if height == width else (height, width)
+        inputs, maps = builder.build(size, bands, norm, taps + fine, **arguments)
     else:
         inputs, maps = applications.build(
-            entry["application"], image_size, source, fixed_norm, tapped=grid is not None
+            entry["application"], (height, width), source, fixed_norm, tapped=grid is not None
         )
     maps, finer = maps[: len(maps) - len(fine)], maps[len(maps) - len(fine) :] or maps[:1]
-    outputs = GridPooling(grid, name="grid")(maps) if grid else maps[-1]
+    columns = round((grid or 0) * width / height)
+    outputs = GridPooling(grid, False, columns, name="grid")(maps) if grid else maps[-1]
     if grid and instances:
-        outputs = [outputs, GridPooling(2 * grid, average=True, name="instances")(finer)]
+        outputs = [outputs, GridPooling(2 * grid, True, 2 * columns, name="instances")(finer)]
     model = keras.Model(inputs, outputs, name=name)
     if checkpoint is not None:
         checkpoints.load(model, checkpoint, not (grid or cut), adapt)
     if model.input_shape[-1] == bands:
         return model
-    images = keras.Input((image_size, image_size, bands))
+    images = keras.Input((height, width, bands))
     return keras.Model(images, BandTriples(model, name="band_triples")(images), name=name)

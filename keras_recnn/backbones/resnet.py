@@ -14,7 +14,12 @@ from .checkpoints import normalised_input
 
 
 def build(
-    size: int, bands: int, norm: str, taps: Sequence[str], blocks: Sequence[int], bottleneck: bool
+    size: int | tuple[int, int],
+    bands: int,
+    norm: str,
+    taps: Sequence[str],
+    blocks: Sequence[int],
+    bottleneck: bool,
 ) -> tuple[Tensor, list[Tensor]]:
     """The input, and the maps named in `taps` or else the last one."""
     images, x = normalised_input(size)

@@ -62,6 +62,13 @@ class ConvNorm(Layer):
             )
             self.batch_norm.build(output_shape)
 
+    @staticmethod
+    def folded(*weights: np.ndarray) -> list[np.ndarray]:
+        """From the weights of one with "batch" normalisation to those of a "fixed" one."""
+        kernel, gamma, beta, mean, variance = weights
+        gain = gamma / np.sqrt(variance + 1e-5)
+        return [kernel, beta - mean * gain, gain]
+
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         kernel = self.kernel
         if self.norm == "fixed":

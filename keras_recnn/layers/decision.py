@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from ..base import Layer, Shape, Tensor, register
@@ -18,7 +19,8 @@ class Decision(Layer):
 
     The class is the most probable one or, if `weighted`, the most probable before the offsets,
     which does not give up a rare class. Given a `threshold`, it is instead the `positive` of two
-    classes whenever its probability reaches that.
+    classes whenever its probability reaches that. Among more classes one can be `normal`, and is
+    then the answer unless the others together reach the threshold.
 
     Shapes: [batch, classes] to probabilities, [batch, classes], and class indices, [batch].
     """
@@ -29,15 +31,17 @@ class Decision(Layer):
         positive: str | None = None,
         threshold: float | None = None,
         weighted: bool = False,
+        normal: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
-        if threshold is not None and (len(class_names) != 2 or positive not in class_names):
+        of_two = len(class_names) == 2 and positive in class_names
+        if threshold is not None and not (of_two or normal in class_names):
             raise ValueError(
-                "`threshold` needs two classes, one of them `positive`, "
+                "`threshold` needs a `normal` class, or two of which one is `positive`, "
                 f"but got {list(class_names)} and {positive!r}."
             )
-        self.class_names = list(class_names)
+        self.class_names, self.normal = list(class_names), normal
         self.positive, self.threshold, self.weighted = positive, threshold, weighted
 
     def build(self, input_shape: Shape) -> None:
@@ -46,14 +50,20 @@ class Decision(Layer):
 
     def call(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         probabilities = ops.softmax(logits / self.temperature + self.offsets)
+        scores = logits if self.weighted else probabilities
         if self.threshold is None:
-            # Through integers, as Keras's argmax of floats uses a bitcast that ONNX lacks.
-            scores = logits if self.weighted else probabilities
-            top = scores >= ops.max(scores, -1, keepdims=True)
-            return probabilities, ops.argmax(ops.cast(top, "int32"), -1)
-        positive = self.class_names.index(str(self.positive))
-        reached = probabilities[:, positive] >= self.threshold
-        return probabilities, ops.cast(ops.where(reached, positive, 1 - positive), "int32")
+            return probabilities, _first_best(scores)
+        others = np.array(self.class_names) == self.positive
+        if self.normal is not None:
+            others = np.array(self.class_names) != self.normal
+        reached = ops.sum(probabilities * others.astype("float32"), -1) >= self.threshold
+        best = _first_best(ops.where(others, scores, -3e38))
+        return probabilities, ops.cast(ops.where(reached, best, int(others.argmin())), "int32")
+
+
+def _first_best(scores: Tensor) -> Tensor:
+    # Through integers, as Keras's argmax of floats uses a bitcast that ONNX lacks.
+    return ops.argmax(ops.cast(scores >= ops.max(scores, -1, keepdims=True), "int32"), -1)
 
 
 @register

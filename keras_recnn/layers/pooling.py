@@ -14,33 +14,37 @@ from .bands import Standardise
 
 @register
 class GridPooling(Layer):
-    """Brings several square feature maps onto one grid and joins their channels.
+    """Brings several feature maps onto one grid and joins their channels.
 
     Each cell keeps the largest value in it, so that a small defect is not averaged away, or else
-    their `average`. A map whose side is no multiple of the grid's is resized to one first.
+    their `average`. A map that is no multiple of the grid is resized to one first.
 
-    Shapes: a list of [batch, side, side, channels] to [batch, grid, grid, all channels].
+    Args:
+        grid, columns: the grid's rows, and its columns if it is not square.
+
+    Shapes: a list of [batch, height, width, channels] to [batch, grid, columns, all channels].
     """
 
-    def __init__(self, grid: int, average: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self, grid: int, average: bool = False, columns: int | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.grid, self.average = check_positive("grid", grid), average
+        self.columns = columns or grid
 
     def call(self, maps: Sequence[Tensor]) -> Tensor:
         return ops.concatenate([self._pool(each) for each in maps], -1)
 
     def _pool(self, features: Tensor) -> Tensor:
         cell = -(-features.shape[1] // self.grid)
-        if features.shape[1] != cell * self.grid:
-            resized = ops.image.resize(
-                features, (cell * self.grid,) * 2, data_format="channels_last"
-            )
+        if tuple(features.shape[1:3]) != (whole := (cell * self.grid, cell * self.columns)):
+            resized = ops.image.resize(features, whole, data_format="channels_last")
             features = ops.cast(resized, features.dtype)
         pool = ops.average_pool if self.average else ops.max_pool
         return pool(features, cell, cell, data_format="channels_last") if cell > 1 else features
 
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
-        return (input_shape[0][0], self.grid, self.grid, sum(shape[-1] for shape in input_shape))
+        return (input_shape[0][0], self.grid, self.columns, sum(each[-1] for each in input_shape))
 
 
 @register
@@ -69,14 +73,10 @@ class TurnPooling(Layer):
 
 @register
 class Spotter(Layer):
-    """A second opinion for evidence that fills one cell of the map, such as a small defect.
+    """A part of the models that keras-recnn 0.2 and earlier stored. No recipe trains one.
 
-    It is not in the paper. Nine tenths of RE-CNN's logit comes from the sum of the turned copies,
-    which spreads one cell's evidence round a ring. Here a small network scores each cell, and a
-    class's logit is the soft maximum (log-mean-exp) of its scores, which one cell can decide.
-
-    `mix` holds the weights of the head's logits and of these in a classifier's answer. It starts as
-    (1, 0), which leaves this layer out.
+    A small network scores each cell, and a class's logit is the soft maximum (log-mean-exp) of its
+    scores. `mix` holds the weights of the head's logits and of these in a classifier's answer.
 
     Shapes: [batch, height, width, channels] to each position's share of each logit,
     [batch, height, width, classes]. Summed over positions they give the logits.

@@ -18,7 +18,7 @@ def disc_only(images: Tensor) -> Tensor:
 
 @register
 class CanonicalPose(Layer):
-    """Turns each square image to a pose that depends on its content alone.
+    """Turns each image to a pose that depends on its content alone.
 
     The pose points the brightness centroid, weighted to fade towards the rim, to the right.
 
@@ -33,7 +33,9 @@ class CanonicalPose(Layer):
         mirror: whether a mirror image counts as the same image.
         enabled: False leaves the pose as it came, and still applies the field and the views.
 
-    Shapes: [batch, size, size, channels], about 0 to 255, in and out. Always float32.
+    An oblong frame keeps its shape, so it has only half turns, and no disc.
+
+    Shapes: [batch, height, width, channels], about 0 to 255, in and out. Always float32.
     """
 
     def __init__(
@@ -46,13 +48,16 @@ class CanonicalPose(Layer):
 
     def build(self, input_shape: Shape) -> None:
         check_map(self, input_shape)
-        _, size, width, _ = input_shape
-        if size != width or size < 4:
+        _, height, width, _ = input_shape
+        self.square = height == width
+        if min(height, width) < 4 or (self._turns_freely and not self.square):
             raise ValueError(
-                f"CanonicalPose needs square images of 4 pixels or more, but got {size}×{width}."
+                f"CanonicalPose needs {'square ' * self._turns_freely}images of 4 pixels or more, "
+                f"but got {height}×{width}."
             )
-        x, y = geometry.offsets(size, size)
-        radius_squared = (x.astype("float64") ** 2 + y**2) / (size / 2 - 1.5) ** 2
+        x, y = geometry.offsets(height, width)
+        stretched = y * ((width - 3) / (height - 3))
+        radius_squared = (x.astype("float64") ** 2 + stretched**2) / (width / 2 - 1.5) ** 2
         fade = np.maximum(0, 1 - radius_squared)
         # As fine as int32 allows. Truncating keeps the weights antisymmetric.
         limit = 2**29 / (255 * max(np.abs(x * fade).sum(), 1))
@@ -67,13 +72,17 @@ class CanonicalPose(Layer):
     def call(self, images: Tensor) -> Tensor:
         return self.views(images, 1)[0]
 
+    def distinct(self, count: int) -> int:
+        """How many views `views` gives when asked for `count`."""
+        return count if self.square else min(count, 2)
+
     def views(self, images: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """The posed image at `count` evenly spaced turns, and the warp that led to each.
 
-        Returns [batch · count, size, size, channels] and [batch · count, 2, 2], with the views of
-        one image next to each other.
+        Returns [batch · count, height, width, channels] and [batch · count, 2, 2], with the views
+        of one image next to each other.
         """
-        check_positive("views", count)
+        count = self.distinct(check_positive("views", count))
         images = self.mask(images)
         exact = rest = ops.tile(np.eye(2, dtype="float32")[None], (ops.shape(images)[0], 1, 1))
         if self.enabled:
@@ -97,11 +106,11 @@ class CanonicalPose(Layer):
         return disc_only(images) if self.field == "disc" else images
 
     def _best_symmetry(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        _, size, _, channels = images.shape
+        _, height, width, channels = images.shape
         levels = ops.cast(ops.clip(images, 0, 255), "int32")
-        brightness = ops.reshape(ops.sum(levels, -1) // channels, (-1, 1, size * size))
+        brightness = ops.reshape(ops.sum(levels, -1) // channels, (-1, 1, height * width))
         centroid = ops.sum(brightness * self.centroid_weights, -1)
-        warps = geometry.symmetries(self.mirror)
+        warps = geometry.symmetries(self.mirror, self.square)
         # Where the centroid lies after each warp: [batch, warps, 2].
         moved = ops.sum(centroid[:, None, :, None] * warps.astype("int32"), 2)
         # Mirroring about the x axis keeps x, so there y has to count too.

@@ -15,12 +15,13 @@ from .heads import Head
 
 @register
 class Classifier(Composite):
-    """Decoded, resized images, [batch, size, size, bands], to calibrated probabilities.
+    """Decoded, resized images, [batch, height, width, bands], to calibrated probabilities.
 
     The cut between `trunk` and `head` is where a frozen trunk's output can be cached.
 
     Args:
         scaling: for deep images; None takes pixels from 0 to 255 as they are, and NaN as grey.
+        spotter: only models that keras-recnn 0.2 or earlier stored have one.
         views: how many evenly spaced turns of the posed image are averaged, as logits.
     """
 
@@ -66,6 +67,11 @@ class Classifier(Composite):
             return ops.where(ops.abs(images) < 3e38, images, NEUTRAL_GREY)
         return self.scaling(images)
 
+    def count_views(self, asked: int | None = None) -> int:
+        """How many views an answer takes: its own or those `asked` for, as far as they can be."""
+        turns = getattr(getattr(self.head, "novelty", None), "turns", 1)
+        return self.pose.distinct(-(-(asked or self.views) // turns) * turns)
+
     def analyse(
         self,
         images: Tensor,
@@ -82,7 +88,7 @@ class Classifier(Composite):
                 f"The model takes shape {self.input_shape}, but got {tuple(images.shape)}. "
                 "`recnn_pipelines.load_run` predicts on images of any size."
             )
-        views = views or self.views
+        views = self.count_views(views)
         posed, warps = self.pose.views(self.scale(images), views)
         features = (self.trunk if trunk is None else trunk)(posed)
         return {
@@ -94,20 +100,19 @@ class Classifier(Composite):
         """Everything after the cut, from the trunk's output for `views` views of each image.
 
         `heat`, [batch, views, height, width], is each position's share of the chosen class's
-        logit less its share of the mean logit, which a softmax ignores. `branch_logits` are the
-        head's and the spotter's, before they are mixed.
+        logit less its share of the mean logit, which a softmax ignores.
         """
 
         def by_image(batch: Tensor) -> Tensor:
             return ops.reshape(ops.cast(batch, "float32"), (-1, views, *batch.shape[1:]))
 
-        both_logits = ops.mean(by_image(self.head(features)), 1)
-        logits, shares = both_logits[:, 0], by_image(self.head.shares(features))
-        branches = ops.stack([logits, ops.zeros_like(logits)], 1)
+        how = {"views": views} if isinstance(self.head, EvidenceHead) else {}
+        both_logits = ops.mean(by_image(self.head(features, **how)), 1)
+        logits, shares = both_logits[:, 0], by_image(self.head.shares(features, **how))
         if self.spotter is not None:
             spots, mix = by_image(self.spotter(features)), ops.convert_to_tensor(self.spotter.mix)
-            branches = ops.stack([logits, ops.mean(ops.sum(spots, (2, 3)), 1)], 1)
-            logits, shares = ops.sum(branches * mix[:, None], 1), mix[0] * shares + mix[1] * spots
+            logits = mix[0] * logits + mix[1] * ops.mean(ops.sum(spots, (2, 3)), 1)
+            shares = mix[0] * shares + mix[1] * spots
         probabilities, index = self.decision(logits)
         embedding = ops.mean(by_image(self.head.embed(features)), 1)
         unfamiliar_score, unfamiliar = self.familiarity(embedding)
@@ -115,7 +120,6 @@ class Classifier(Composite):
         contrast = (chosen - 1 / self.head.num_classes)[:, None, None, None, :]
         return {
             "logits": logits,
-            "branch_logits": branches,
             "rotation_logits": both_logits[:, 1],
             "probabilities": probabilities,
             "index": index,

@@ -14,6 +14,7 @@ from .heads import Head
 
 POOLINGS = ("mean", "max", "centre")
 _CENTRE_DEVIATION = 0.15  # As a share of the side.
+_CANDIDATES, _NEIGHBOURS, _BLEND_RIDGE = 24, 32, 0.01
 
 
 @register
@@ -51,16 +52,22 @@ class KeyInstances(Layer):
 
 @register
 class Novelty(Layer):
-    """How far each cell is from the nearest in a `memory` of the cells of flawless images.
+    """How unlike a `memory` of the cells of flawless images an image's strangest cells are.
 
-    An image's novelty is the mean distance of its three farthest cells.
+    The cells that are farthest from the memory are each compared with the best blend of their
+    neighbours in it, which allows for a part that lies between two that were seen. An image's
+    novelty is the mean of the three largest differences.
+
+    Args:
+        turns: more than 1 if the memory holds images only as they were shot. A classifier then
+            needs that many views, to have one in which the light falls as it did.
 
     Shapes: [batch, height, width, channels] to each cell's share of it, [batch, height, width].
     """
 
-    def __init__(self, size: int, **kwargs: Any) -> None:
+    def __init__(self, size: int, turns: int = 1, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
-        self.size = size
+        self.size, self.turns = size, turns
 
     def build(self, input_shape: Shape) -> None:
         self.memory = self.add_weight(
@@ -74,58 +81,96 @@ class Novelty(Layer):
     def against(cells: Tensor, memory: Tensor) -> Tensor:
         """The same for any memory, [size, channels]."""
         _, height, width, channels = cells.shape
-        flat = ops.reshape(cells, (-1, channels))
+        positions, flat = height * width, ops.reshape(cells, (-1, channels))
+        count = min(_CANDIDATES, positions)
         nearness = ops.matmul(flat, 2 * ops.transpose(memory))
-        nearness = ops.max(ops.add(nearness, -ops.sum(ops.square(memory), 1)), 1)
-        squares = ops.maximum(ops.sum(ops.square(flat), 1) - nearness, 1e-3)
-        distances = ops.reshape(ops.sqrt(squares), (-1, height * width))
-        count = min(3, height * width)
-        last = ops.top_k(distances, count)[0][:, -1:]
-        # The cells that tie for the last place, as those of a blank ground do, share what is left.
-        above, tied = (ops.cast(each, "float32") for each in (distances > last, distances == last))
-        left = (count - ops.sum(above, 1, True)) / ops.sum(tied, 1, True)
-        level = ops.mean(distances, 1, True)
-        excess = (above + tied * left) / count * (distances - level)
-        return ops.reshape(excess + level / (height * width), (-1, height, width))
+        nearness = ops.add(nearness, -ops.sum(ops.square(memory), 1))
+        squares = ops.sum(ops.square(flat), 1) - ops.max(nearness, 1)
+        places = ops.top_k(ops.reshape(squares, (-1, positions)), count)[1]
+        firsts = ops.arange(ops.shape(places)[0], dtype="int32")[:, None] * positions
+        rows = ops.reshape(ops.cast(places, "int32") + firsts, (-1,))
+        nearest = ops.top_k(ops.take(nearness, rows, 0), min(_NEIGHBOURS + 1, memory.shape[0]))[1]
+        steps = ops.take(memory, nearest, 0) - ops.take(flat, rows, 0)[:, None]
+        gaps = ops.reshape(_gap_to_blend(steps), (-1, count))
+
+        novelty = ops.mean(ops.top_k(gaps, min(3, count))[0], 1, True)
+        level = ops.min(gaps, 1, True)
+        heat = ops.square(gaps - level) + 1e-6
+        heat *= (novelty - level) / ops.sum(heat, 1, True)
+        shares = ops.sum(ops.cast(ops.one_hot(places, positions), "float32") * heat[..., None], 1)
+        return ops.reshape(shares + level / positions, (-1, height, width))
+
+
+def _gap_to_blend(steps: Tensor) -> Tensor:
+    """From the steps to a cell's neighbours, [cells, neighbours, channels], to [cells]."""
+    count, squares = steps.shape[1], ops.sum(ops.square(steps), -1) + 1e-4
+    # The farthest neighbour gets next to no say, so that it may change by rounding.
+    near = 1.001 * ops.max(squares, 1, True) - squares
+    say = near / ops.max(near, 1, True)
+    ridge = _BLEND_RIDGE * ops.mean(squares, 1, True)
+    scales = ops.sqrt(say / (say * squares + ridge))[..., None]
+    products = ops.matmul(steps * scales, ops.swapaxes(steps * scales, 1, 2))
+    # The system has a unit diagonal. ONNX and LiteRT have no solver, so its inverse is summed as a
+    # geometric series, whose length doubles with each squaring.
+    eye = np.eye(count, dtype="float32")
+    power, blend = eye - (products * (1 - eye) + eye) / (count + 1), scales
+    for _ in range(15):
+        blend, power = blend + ops.matmul(power, blend), ops.matmul(power, power)
+    blend *= scales
+    gap = ops.sum(steps * blend, 1) / ops.sum(blend, 1)
+    return ops.sqrt(ops.sum(ops.square(gap), -1) + 1e-4)
 
 
 @register
 class EvidenceHead(Layer):
     """A trunk's coarse map and its fine one, to [batch, 2, classes] as a `Head` gives them.
 
-    The class logits are a sum of three kinds of evidence:
+    The class logits are a sum of up to four kinds of evidence:
 
     - linear classifiers of the coarse map's mean, maximum and centre, for what fills the picture;
     - key `instances` on the whitened fine map, for what lies in a few cells;
-    - the `novelty` of those cells, if some class is flawless, for flaws of any kind.
+    - the `novelty` of those cells, if some class is flawless, for flaws of any kind;
+    - a `tuned` head on a third map, from later blocks that were trained with it.
 
-    Only the key instances train by gradient. The rest, and the `gains` of the last two for each
-    class, are set from cross-validation.
+    The linear classifiers, and the `gains` of the others for each class, are set from
+    cross-validation.
 
     Args:
         channels: of the whitened fine map.
     """
 
     def __init__(
-        self, instances: KeyInstances, channels: int, novelty: Novelty | None = None, **kwargs: Any
+        self,
+        instances: KeyInstances,
+        channels: int,
+        novelty: Novelty | None = None,
+        tuned: Head | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
-        self.instances, self.channels, self.novelty = instances, channels, novelty
+        self.instances, self.channels, self.novelty, self.tuned = (
+            instances,
+            channels,
+            novelty,
+            tuned,
+        )
         self.num_classes = instances.heads[0].num_classes
 
     def build(self, input_shape: Sequence[Shape]) -> None:
         def fixed(name: str, *shape: int) -> keras.Variable:
             return self.add_weight(shape, "zeros", trainable=False, name=name)
 
-        (_, height, width, wide), fine = input_shape
+        (_, height, width, wide), fine = input_shape[:2]
         self.means = fixed("means", len(POOLINGS), wide)
         self.kernels = fixed("kernels", len(POOLINGS), wide, self.num_classes)
-        self.bias, self.gains = fixed("bias", self.num_classes), fixed("gains", 2, self.num_classes)
+        self.bias, self.gains = fixed("bias", self.num_classes), fixed("gains", 3, self.num_classes)
         self.cell_mean = fixed("cell_mean", fine[-1])
         self.whitening = fixed("whitening", fine[-1], self.channels)
         for part in (self.instances, self.novelty):
             if part is not None and not part.built:
                 part.build((*fine[:-1], self.channels))
+        if self.tuned is not None and not self.tuned.built:
+            self.tuned.build(input_shape[2])
         x, y = geometry.offsets(height, width)
         bell = np.exp(-0.5 * ((x / width) ** 2 + (y / height) ** 2) / _CENTRE_DEVIATION**2)
         self.centre = (bell / bell.sum()).reshape(height, width, 1)
@@ -148,29 +193,36 @@ class EvidenceHead(Layer):
         parts = enumerate(self.pooled(maps))
         return sum((ops.matmul(x - self.means[i], self.kernels[i]) for i, x in parts), self.bias)
 
-    def call(self, maps: Sequence[Tensor]) -> Tensor:
+    def call(self, maps: Sequence[Tensor], views: int = 1) -> Tensor:
+        """An image's `views` lie next to each other, and the mean of their logits is its own."""
         cells = self.cells(maps)
         found = ops.mean(self.instances(cells), 1)
         logits = self._linear(maps) + self.gains[0] * found[:, 0]
         if self.novelty is not None:
-            logits += self.gains[1] * ops.sum(self.novelty(cells), (1, 2))[:, None]
+            logits += self.gains[1] * ops.sum(_least_of_views(self.novelty(cells), views), (1, 2))
+        if self.tuned is not None:
+            logits += self.gains[2] * self.tuned(maps[2])[:, 0]
         return ops.stack([logits, found[:, 1]], 1)
 
-    def shares(self, maps: Sequence[Tensor]) -> Tensor:
+    def shares(self, maps: Sequence[Tensor], views: int = 1) -> Tensor:
         """As `Head.shares`, on the fine map.
 
-        Where flaws are sought, the linear classifiers' logit is spread evenly. They can tell that
-        there is a flaw, but their map is too coarse to point at it.
+        Where flaws are sought, the logits of the coarse maps are spread evenly. They can tell that
+        there is a flaw, but are too coarse to point at it.
         """
         cells = self.cells(maps)
-        shares = self.gains[0] * ops.cast(self.instances.shares(cells), "float32")
+        fine = self.gains[0] * ops.cast(self.instances.shares(cells), "float32")
         if self.novelty is None:
-            return shares + self._linear_shares(ops.cast(maps[0], "float32"))
-        level = self._linear(maps)[:, None, None] / (cells.shape[1] * cells.shape[2])
-        return shares + level + self.gains[1] * self.novelty(cells)[..., None]
+            parts = [self._linear_shares(ops.cast(maps[0], "float32"))]
+        else:
+            parts = [self._linear(maps)[:, None, None]]
+            fine += self.gains[1] * _least_of_views(self.novelty(cells), views)
+        if self.tuned is not None:
+            tuned = self.gains[2] * ops.cast(self.tuned.shares(maps[2]), "float32")
+            parts.append(tuned if self.novelty is None else ops.sum(tuned, (1, 2), True))
+        return sum((_spread(part, cells.shape[1:3]) for part in parts), fine)
 
     def _linear_shares(self, coarse: Tensor) -> Tensor:
-        """Four cells of the fine map part a coarse cell's share."""
         _, height, width, wide = coarse.shape
         peaks = ops.cast(coarse >= ops.max(coarse, (1, 2), keepdims=True), "float32")
         weights = (1 / (height * width), peaks / ops.sum(peaks, (1, 2), keepdims=True), self.centre)
@@ -178,7 +230,20 @@ class EvidenceHead(Layer):
         for index, weight in enumerate(weights):
             flat = ops.reshape((coarse - self.means[index]) * weight, (-1, wide))
             shares += ops.matmul(flat, self.kernels[index])
-        shares = ops.reshape(shares / 4, (-1, height, width, self.num_classes))
-        for axis, side in ((1, height), (2, width)):
-            shares = ops.take(shares, np.arange(2 * side) // 2, axis)
-        return shares
+        return ops.reshape(shares, (-1, height, width, self.num_classes))
+
+
+def _least_of_views(shares: Tensor, views: int) -> Tensor:
+    """Leaves each image only its least novel view's shares, as [batch, height, width, 1]."""
+    scores = ops.reshape(ops.sum(shares, (1, 2)), (-1, views))
+    least = ops.cast(scores <= ops.min(scores, 1, True), "float32")
+    return shares[..., None] * ops.reshape(least / ops.mean(least, 1, True), (-1, 1, 1, 1))
+
+
+def _spread(shares: Tensor, grid: Shape) -> Tensor:
+    """Parts each position's share among the cells of a grid that is at least as fine."""
+    for axis, side in enumerate(grid, 1):
+        sources = np.arange(side) * shares.shape[axis] // side
+        each = np.bincount(sources)[sources].reshape(-1, *[1] * (3 - axis))
+        shares = ops.take(shares, sources, axis) / each.astype("float32")
+    return shares

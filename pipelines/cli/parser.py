@@ -259,7 +259,8 @@ def build_parser() -> argparse.ArgumentParser:
     _add_settings(
         inspect,
         {*DataSettings.flags(), "field", "image_size", "seed", "test_fraction", "val_fraction"}
-        - {"dataset"},
+        - {"dataset"}
+        | {"frame", "normal"},
     )
 
     scene = command(

@@ -8,8 +8,7 @@ from typing import Any
 from .. import storage
 from ..console import show
 from ..data.manifest import image_files
-from ..data.preprocess import ImageSpec
-from ..errors import ImageError, UserError, match_name
+from ..errors import UserError, match_name
 from ..exports import FORMATS
 from ..exports.converters import write_litert, write_onnx
 from ..exports.saved_model import write_saved_model, write_straightener
@@ -60,7 +59,7 @@ def export(
     )
     present = [path for path in tests if Path(path).is_file()]
     some = present[:: -(-len(present) // _CHECKED_IMAGES) or 1]
-    if not (files := [path for path in some if _is_usable(path, engine.spec)]):
+    if not (files := [path for path in some if engine.spec.takes(path)]):
         raise UserError(
             "There are no images to check the export on; name a folder of some with --check-on."
         )
@@ -71,14 +70,6 @@ def export(
         with storage.atomic(target) as partial:
             gap = write(Servable.of_classifier(engine, views, "embedding"), partial, files)
     return Export(target, len(files), gap)
-
-
-def _is_usable(path: str, spec: ImageSpec) -> bool:
-    try:
-        spec.prepare(spec.open(path))
-    except ImageError:
-        return False
-    return True
 
 
 def export_upright(

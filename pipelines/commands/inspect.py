@@ -11,9 +11,9 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from .. import storage
 from ..console import show, table
-from ..data.dataset import Dataset, duplicate_notes, open_dataset, size_note, spec_for
+from ..data.classes import choose_spec, read_classes
+from ..data.dataset import Dataset, duplicate_notes, open_dataset, size_note
 from ..data.manifest import SPLITS
-from ..data.sources import read_source
 from ..data.split import assign_splits
 from ..errors import UserError
 from ..images.decode import displayable
@@ -48,7 +48,8 @@ def inspect(
     config = resolve(check_settings({"dataset": dataset, **settings}))
     if sheet is not None and Path(sheet).suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise UserError(f"--sheet needs a name that ends in .jpg or .png, but got {sheet}.")
-    data = open_dataset(read_source(config.data), spec_for(config), adopt_kind=True)
+    manifest = read_classes(config)
+    data = open_dataset(manifest, choose_spec(config, manifest), adopt_kind=True)
     if not data.samples:
         data.require_usable(skip=False)
     if sheet is not None and os.path.abspath(sheet) in (s.path for s in data.samples):  # noqa: PTH100
@@ -61,6 +62,7 @@ def inspect(
             config.split.test_fraction,
             config.split.val_fraction,
             config.fit.seed,
+            only=data.normal if data.positive else None,
         )
     except UserError as error:
         splits = [""] * len(data.samples)

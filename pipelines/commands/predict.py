@@ -13,6 +13,8 @@ from ..data.manifest import IMAGE_SUFFIXES, PathLike, expand
 from ..errors import UserError
 from ..inference.prediction import table_header, table_row
 from ..inference.predictor import load_run
+from ..settings import check_settings
+from .converted import quickest_predictor
 
 
 @dataclass
@@ -36,7 +38,10 @@ def predict(
     files = expand([paths] if isinstance(paths, str | os.PathLike) else paths)
     if csv is not None:
         _check_table(Path(csv))
-    predictor, tally = load_run(run), Tally()
+    views, tally = check_settings({"views": views}).get("views"), Tally()
+    predictor = (
+        load_run(run) if heatmaps is not None else quickest_predictor(Path(run), files, views)
+    )
     targets = _heatmap_files(files, Path(heatmaps)) if heatmaps is not None else None
 
     def rows() -> Iterator[Sequence[Any]]:

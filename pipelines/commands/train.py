@@ -64,7 +64,9 @@ def main(**options: Any) -> None:
     run = train(**options)
     if not run.finished:  # A worker other than the chief.
         return None
-    show("\n" + summary(run.metrics()["test"]))
+    show("\n" + summary((metrics := run.metrics())["test"]))
+    if wanted := (metrics.get("operating_point") or {}).get("specificity"):
+        show(f"The threshold is set for {1 - wanted:.1%} false alarms or fewer, on average.")
     folder, program = shlex.quote(str(run.path)), _program("recnn", __name__.partition(".")[0])
     example = run.rows("test")[0]
     report = "" if run.config().folds.lean else f"The report is {run.path / 'report.html'}. "

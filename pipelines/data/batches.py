@@ -49,7 +49,7 @@ def at_once(reader: Reader) -> Callable[[np.ndarray], Any]:
 
 
 def image_reader(dataset: Dataset, compact: bool = False) -> Reader:
-    """Of model inputs, [count, size, size, channels], in float32.
+    """Of model inputs, [count, height, width, channels], in float32.
 
     `compact` keeps them as bytes if the whole set is, which is a quarter as much to move.
     """
@@ -62,7 +62,7 @@ def image_reader(dataset: Dataset, compact: bool = False) -> Reader:
     def parse(contents: Any, kind: int = 0) -> Any:
         stored_as, bands, depth = kinds[kind]
         values = tf.io.decode_raw(contents, np.dtype(stored_as.decode()))
-        pixels = tf.cast(tf.reshape(values, (-1, spec.size, spec.size, int(bands))), dtype)
+        pixels = tf.cast(tf.reshape(values, (-1, *spec.shape, int(bands))), dtype)
         if (divisor := spec.divisor(depth.decode())) != 1:
             pixels = tf.round(pixels / divisor)
         return pixels if bands == spec.channels else tf.tile(pixels, (1, 1, 1, spec.channels))

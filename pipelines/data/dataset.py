@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import UserError, listing
-from ..settings import ClassifierConfig
 from .manifest import Manifest, Sample
 from .preprocess import ImageSpec
 from .records import Records
@@ -24,10 +23,13 @@ class Dataset:
     problems: list[tuple[str, str]]
     notes: list[str]
     positive: str | None = None
+    normal: str | None = None
 
     @property
     def classes(self) -> list[str]:
-        return sorted({sample.label for sample in self.samples})
+        """Beside a normal class, the flawed one may have no image."""
+        flawed = [self.positive] if self.normal and self.positive else []
+        return sorted({*flawed, *(sample.label for sample in self.samples)})
 
     @property
     def info(self) -> np.ndarray:
@@ -40,6 +42,11 @@ class Dataset:
     def labels(self, classes: list[str]) -> np.ndarray:
         number = {name: index for index, name in enumerate(classes)}
         return np.array([number[sample.label] for sample in self.samples], "int32")
+
+    def flagged(self) -> np.ndarray:
+        """Whether each class is one that a threshold looks for."""
+        names = np.array(self.classes)
+        return np.asarray(names != self.normal if self.normal else names == self.positive)
 
     def units(self) -> np.ndarray:
         """A label for each sample, shared by those that are not independent of it."""
@@ -102,12 +109,8 @@ def open_dataset(
         manifest.problems + [(paths[row], problems[row]) for row in sorted(problems)],
         list(manifest.notes),
         manifest.positive,
+        manifest.normal,
     )
-
-
-def spec_for(config: ClassifierConfig) -> ImageSpec:
-    data = config.data
-    return ImageSpec(config.model.image_size, config.rotation.field, data.bands, data.nodata)
 
 
 def duplicate_notes(sets: list[list[Sample]]) -> list[str]:
@@ -132,7 +135,11 @@ def size_note(dataset: Dataset) -> list[str]:
     sizes = np.stack([info["height"], info["width"], info["height"] / info["width"]], 1)
     labels = np.array([dataset.samples[index].label for index in order])
     half, classes = len(order) // 2, len(set(labels))
-    if half < 5 * classes or set(labels[:half]) != set(labels[half:]) or not np.ptp(sizes, 0).any():
+    if (
+        not 1 < classes <= half / 5
+        or set(labels[:half]) != set(labels[half:])
+        or not np.ptp(sizes, 0).any()
+    ):
         return []
     tree = DecisionTreeClassifier(
         max_leaf_nodes=2 * classes, class_weight="balanced", random_state=0

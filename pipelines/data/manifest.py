@@ -47,6 +47,7 @@ class Manifest:
     # Rows or files that give no sample, each with the cause.
     problems: list[tuple[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    normal: str | None = None
 
     @property
     def classes(self) -> list[str]:

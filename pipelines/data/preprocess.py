@@ -9,6 +9,7 @@ from PIL import Image
 
 from ..errors import ImageError
 from ..images.decode import Decoded, decode, from_pillow, read_bytes
+from .frame import Frame, find_frame, input_shape
 from .resize import resize
 
 ImageLike: TypeAlias = str | os.PathLike[str] | bytes | np.ndarray | Image.Image
@@ -26,6 +27,9 @@ class ImageSpec:
     """How images are read for one model. It is stored in the model and in each export.
 
     Attributes:
+        size: the side of the model's input, or of a square with about as many pixels.
+        aspect: above 1, pictures are laid on their long side and the input has about this shape.
+        trim: whether black bars are cut off first.
         bands: the bands to use, counted from 1, or None for all.
         nodata: a value that means "missing", beside a GeoTIFF's own, NaN and infinity.
         channels, deep: what the training images were: the number of bands, with grey counted as
@@ -39,20 +43,31 @@ class ImageSpec:
     alpha_is_band: bool = False
     channels: int = 3
     deep: bool = False
+    aspect: float = 1.0
+    trim: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return input_shape(self.size, self.aspect)
+
+    @property
+    def sides(self) -> str:
+        """Such as 192, or 96×384."""
+        return "×".join(map(str, dict.fromkeys(self.shape)))
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "ImageSpec":
         return cls(**{**values, "bands": values["bands"] and tuple(values["bands"])})
 
-    def open(self, image: ImageLike) -> Decoded:
-        """The image at its own size, with only the chosen bands."""
+    def open(self, image: ImageLike, least_side: int | None = None) -> Decoded:
+        """The image with only the chosen bands, at its own size unless `decode` may shrink it."""
         if isinstance(image, Image.Image):
             decoded = Decoded(from_pillow(image), "PIL")
         elif isinstance(image, np.ndarray):
             decoded = Decoded(self._from_array(image), "array")
         else:
             data = image if isinstance(image, bytes) else read_bytes(image)
-            decoded = decode(data, self.alpha_is_band or self.bands is not None)
+            decoded = decode(data, self.alpha_is_band or self.bands is not None, least_side)
         return self.choose_bands(decoded)
 
     def choose_bands(self, decoded: Decoded) -> Decoded:
@@ -83,8 +98,13 @@ class ImageSpec:
             )
         return np.rint(array).astype("uint8")
 
-    def resized(self, decoded: Decoded) -> np.ndarray:
-        return resize(decoded.pixels, self.size, self.field == "disc", decoded.valid(self.nodata))
+    def frame(self, decoded: Decoded) -> Frame:
+        return find_frame(decoded.pixels, self.trim, self.aspect > 1)
+
+    def resized(self, decoded: Decoded, frame: Frame | None = None) -> np.ndarray:
+        frame, valid = frame or self.frame(decoded), decoded.valid(self.nodata)
+        valid = None if valid is None else frame.of(valid)
+        return resize(frame.of(decoded.pixels), self.shape, self.field == "disc", valid)
 
     def mismatch(self, bands: int, depth: str, peak: float) -> str | None:
         """Why a resized image of this kind cannot go into the model, if it cannot."""
@@ -106,12 +126,19 @@ class ImageSpec:
             resized = np.rint(resized / np.float32(divisor))
         return resized if resized.shape[-1] == self.channels else np.repeat(resized, 3, -1)
 
-    def prepare(self, decoded: Decoded) -> np.ndarray:
-        """The model's input: [size, size, channels]."""
-        resized, depth = self.resized(decoded), depth_of(decoded.pixels)
+    def prepare(self, decoded: Decoded, frame: Frame | None = None) -> np.ndarray:
+        """The model's input: [height, width, channels]."""
+        resized, depth = self.resized(decoded, frame), depth_of(decoded.pixels)
         if problem := self.mismatch(resized.shape[-1], depth, peak_of(resized)):
             raise ImageError(problem)
         return self.conform(resized, depth)
+
+    def takes(self, image: ImageLike) -> bool:
+        try:
+            self.prepare(self.open(image))
+        except ImageError:
+            return False
+        return True
 
 
 def peak_of(resized: np.ndarray) -> float:

@@ -115,7 +115,7 @@ class Records:
         """One image as it is stored, for the search for copies. Models are fed by `batches`."""
         shard, kind = self.info["shard"][row], self.info["stored_as"][row]
         content = tfrecord.content_at(self.files[shard], self.offsets[row])
-        return np.frombuffer(content, kind.decode()).reshape(self.spec.size, self.spec.size, -1)
+        return np.frombuffer(content, kind.decode()).reshape(*self.spec.shape, -1)
 
     def readable(self) -> np.ndarray:
         return np.flatnonzero(self.info["bands"])

@@ -1,7 +1,7 @@
 """A seeded, stratified split in which neither a group nor the copies of a picture are parted."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def assign_splits(
     val_fraction: float,
     seed: int,
     fold: tuple[int, int] | None = None,
-    classes: int = 2,
+    only: str | None = None,
 ) -> list[str]:
     """Each sample's split. Those that the source fixes are kept, and missing ones are drawn.
 
@@ -37,7 +37,7 @@ def assign_splits(
 
     Args:
         fold: the fold to test on, from 1, and how many there are. All images are then dealt anew.
-        classes: the fewest that there may be.
+        only: the one class that must be in every split. Otherwise all must, and there are several.
     """
     if fold is None:
         _check_given_groups(samples)
@@ -68,12 +68,13 @@ def assign_splits(
     for unit, split in zip(free, _deal(contents, shares, seed), strict=True):
         for i in unit:
             splits[i] = split
-    if len(counts := Counter(sample.label for sample in samples)) < classes:
+    if len(counts := Counter(sample.label for sample in samples)) < 2 and not only:
         found = f"only {listing(list(counts))!r}" if counts else "none"
         raise UserError(
-            f"A classifier needs at least two classes with images, but there is {found}."
+            f"A classifier needs at least two classes with images, but there is {found}; to "
+            "learn from flawless images alone, name their class with --normal."
         )
-    _check_coverage(samples, splits, given)
+    _check_coverage(samples, splits, given, {only: counts[only]} if only else counts)
     return splits
 
 
@@ -135,14 +136,15 @@ def _check_given_groups(samples: Sequence[Sample]) -> None:
         )
 
 
-def _check_coverage(samples: Sequence[Sample], splits: list[str], given: set[str]) -> None:
-    counts = Counter(sample.label for sample in samples)
+def _check_coverage(
+    samples: Sequence[Sample], splits: list[str], given: set[str], counts: Mapping[str, int]
+) -> None:
     present = set(zip((sample.label for sample in samples), splits, strict=True))
     for split in SPLITS:
         lacking = [f"{c!r} ({n} images)" for c, n in counts.items() if (c, split) not in present]
         if lacking and split == "train" and given - {""}:
             raise UserError(f"There are no training images of {listing(lacking)}.")
-        if lacking and (split not in given or len(lacking) == len(counts)):
+        if lacking and (split not in given or split not in splits):
             raise UserError(
                 f"Too few distinct images or groups to give the {split} split any of "
                 f"{listing(lacking)}; a class needs at least three, so add images, or merge or "

@@ -36,9 +36,13 @@ def sample_of(dataset: Dataset, count: int | None) -> Dataset:
     return dataset.subset(by_class[((np.arange(count) + 0.5) * len(by_class) / count).astype(int)])
 
 
+def quick_count(images: int) -> int:
+    return min(images, max(16, images // 40), 100)
+
+
 def quick_sweep(predictor: Predictor, dataset: Dataset, views: int | None = None) -> dict[str, Any]:
     """A look that adds little to a run: some images, every 45°, reflected corners."""
-    sample = sample_of(dataset, int(np.clip(len(dataset.samples) // 40, 16, 100)))
+    sample = sample_of(dataset, quick_count(len(dataset.samples)))
     return fixed_angles(predictor, sample, views, range(0, 360, 45), ["reflect"], quick=True)
 
 

@@ -57,6 +57,7 @@ def learning_charts(history: Sequence[dict[str, float]]) -> list[Chart]:
             {n: (epochs, [row[p + key] for row in history]) for n, p in splits.items()},
         )
         for key, title in titles.items()
+        if history
     ]
 
 

@@ -79,12 +79,14 @@ def report(scored: Scored, run: RunFolder, results: dict[str, Any], folder: Path
         "classifier",
         f"{run.name} on {scored.dataset.name}",
         scored.metrics,
-        config=run.config().flat() | {"image_size": engine.spec.size},
+        config=run.config().flat() | {"image_size": engine.spec.sides},
         views=scored.views or engine.views,
         notes=scored.dataset.notes,
         results=results,
         classes=scored.predictor.classes,
         learning=charts.learning_charts(results["history"]),
+        tuning=charts.learning_charts(results.get("tuning_history", [])),
+        normal=(normal := run.record()["data"].get("normal")),
         ranking=charts.ranking_charts(
             scored.labels, scored.outputs["probabilities"], scored.metrics
         ),
@@ -92,7 +94,7 @@ def report(scored: Scored, run: RunFolder, results: dict[str, Any], folder: Path
         changes=CHANGES,
         matrix=matrix.tolist() if len(matrix) <= _MOST_IN_MATRIX else None,
         confusions=[(*divmod(int(cell), len(matrix)), mistakes.flat[cell]) for cell in worst],
-        flagged=_flagged(scored),
+        flagged=_flagged(scored, normal),
         mistakes=_mistakes(scored),
         turns=_turns(scored),
     )
@@ -108,9 +110,10 @@ def _mistakes(scored: Scored) -> list[dict[str, Any]]:
     return _with_heatmaps(scored, wrong[:_MISTAKES])
 
 
-def _flagged(scored: Scored) -> list[dict[str, Any]]:
-    """Of the images that it calls positive, some from the surest to the least sure."""
-    positive = np.array(scored.predictor.classes) == scored.metrics.get("positive_class")
+def _flagged(scored: Scored, normal: str | None) -> list[dict[str, Any]]:
+    """Of the images that it calls positive or flawed, some from the surest to the least sure."""
+    names, named = np.array(scored.predictor.classes), scored.metrics.get("positive_class")
+    positive = names != normal if normal and not named else names == named
     rows = _surest_first(scored, positive[scored.outputs["index"]])
     picks = np.linspace(0, len(rows) - 1, min(len(rows), _FLAGGED)).round().astype(int)
     return _with_heatmaps(scored, rows[picks])

@@ -64,7 +64,7 @@ def guessing(test: dict[str, Any]) -> str:
     return (
         "Warning: these answers cannot be told from guessing. Their balanced accuracy is "
         f"{reached:.1%}, and a guess gets {1 / present:.1%}. Check the labels, add images of the "
-        "rarest class, or train with --recipe auto or a larger --image-size."
+        "rarest class, or train with a larger --image-size."
     )
 
 

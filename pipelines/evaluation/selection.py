@@ -48,13 +48,18 @@ def usable(manifest: Manifest, run: RunFolder, engine: Engine, skip: bool, own: 
     classes = engine.classes
     known = {_key(name): name for name in classes} | {name: name for name in classes}
     renamed = {label: known.get(label, known.get(_key(label))) for label in manifest.classes}
+    notes, normal = list(manifest.notes), run.record()["data"].get("normal")
+    others = [label for label, name in renamed.items() if not name]
+    # Without the normal class among them, a class of another name may as well be flawless.
+    if others and engine.positive and normal and normal in renamed.values():
+        renamed |= dict.fromkeys(others, engine.positive)
+        notes.append(f"These count as {engine.positive!r}: {listing(others)}.")
     samples = [s._replace(label=name) for s in manifest.samples if (name := renamed[s.label])]
     if not samples:
         raise UserError(
             f"No class of {manifest.name} ({listing(manifest.classes)}) is one of the run's "
             f"({listing(classes)})."
         )
-    notes = list(manifest.notes)
     if unknown := Counter(s.label for s in manifest.samples if not renamed[s.label]):
         notes.append(
             f"{unknown.total():,} images are left out, as the run has no class "

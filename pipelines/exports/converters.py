@@ -18,17 +18,17 @@ from tensorflow.lite.tools import flatbuffer_utils
 
 
 def _function(model: Servable, batch: int | None) -> Any:
-    shape = (batch, model.spec.size, model.spec.size, model.spec.channels)
+    shape = (batch, *model.spec.shape, model.spec.channels)
     return traced(model.answer, tf.TensorSpec(shape, tf.float32, "images"))
 
 
 def _answers(
     model: Servable, files: Sequence[str], run: Callable[[np.ndarray], Outputs]
 ) -> Iterator[tuple[np.ndarray, Outputs]]:
-    """For each file's image, and for a quarter turn of it."""
+    """For each file's image, and for a turn of it."""
     for file in files:
         image = model.spec.prepare(model.spec.open(file))
-        for each in (image, np.rot90(image)):
+        for each in (image, np.rot90(image, 1 if model.spec.aspect == 1 else 2)):
             yield each, run(np.ascontiguousarray(each[None], "float32"))
 
 
@@ -45,9 +45,12 @@ class _Erfc:
 
 def write_onnx(model: Servable, file: Path, files: Sequence[str]) -> float:
     """Returns the largest difference in probability from the Keras model on the images `files`."""
-    onnx, tf2onnx = import_extra("onnx", "onnx"), import_extra("tf2onnx", "onnx")
+    import onnx  # These take seconds, and LiteRT has no use for them.
+    import tf2onnx
+    from tf2onnx.handler import tf_op
+
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
-    import_extra("tf2onnx.handler", "onnx").tf_op("Erfc")(_Erfc)
+    tf_op("Erfc")(_Erfc)
     function = _function(model, None)
     converted, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=18)
     onnx.helper.set_model_props(converted, {CARD_KEY: model.card_json})

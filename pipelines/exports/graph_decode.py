@@ -7,6 +7,7 @@ TensorFlow cannot read them or reads them wrongly without a word.
 from typing import Any
 
 from ..backend import tf
+from ..data.frame import BLACK
 from ..data.preprocess import TWELVE_BITS, ImageSpec
 from ..data.resize import filter_weights
 from ..images.decode import BACKDROP, MAX_PIXELS
@@ -119,22 +120,44 @@ def _bmp(encoded: Any, data: Any) -> tuple[Any, Any, Any]:
     )
 
 
+def _trimmed(pixels: Any, black: Any) -> Any:
+    """As `data.frame` does it. A picture that is all black stays whole."""
+    lit = tf.reduce_any(pixels > black, -1)
+    rows, columns = (tf.cast(tf.reduce_any(lit, axis), tf.int32) for axis in (1, 0))
+    top, bottom, left, right = (
+        tf.size(each) - tf.argmax(each[::-1], 0, tf.int32) if end else tf.argmax(each, 0, tf.int32)
+        for each in (rows, columns)
+        for end in (False, True)
+    )
+    return pixels[top:bottom, left:right]
+
+
+def _laid_flat(pixels: Any) -> Any:
+    height, width = tf.unstack(tf.shape(pixels)[:2])
+    levels = tf.reduce_sum(tf.where(tf.math.is_finite(pixels), pixels, 0), -1)
+    rows, columns = (
+        tf.reduce_sum(tf.square(tf.reduce_sum(tf.cast(levels, tf.float64), axis)))
+        for axis in (1, 0)
+    )
+    stands = tf.where(height == width, rows > columns, height > width)
+    return tf.cond(stands, lambda: tf.transpose(pixels, (1, 0, 2))[::-1], lambda: pixels)
+
+
 def _resize(pixels: Any, spec: ImageSpec) -> Any:
     """`data.resize.resize` before its rounding, with NaN for a missing value."""
     height, width = tf.unstack(tf.shape(pixels, tf.int64)[:2])
-    outputs, weights = tf.range(spec.size, dtype=tf.int64), []
-    for length in (height, width):
+    weights = []
+    for size, length in zip(spec.shape, (height, width), strict=True):
         span = tf.minimum(height, width) if spec.field == "disc" else length
-        weights.append(
-            tf.cast(filter_weights(outputs, tf.range(length), spec.size, length, span), tf.float64)
-        )
+        own = filter_weights(tf.range(size, dtype=tf.int64), tf.range(length), size, length, span)
+        weights.append(tf.cast(own, tf.float64))
 
     def sums(values: Any) -> Any:
         rows = tf.matmul(weights[0], tf.reshape(tf.cast(values, tf.float64), (height, -1)))
         columns = tf.reshape(
-            tf.transpose(tf.reshape(rows, (spec.size, width, -1)), (1, 0, 2)), (width, -1)
+            tf.transpose(tf.reshape(rows, (spec.shape[0], width, -1)), (1, 0, 2)), (width, -1)
         )
-        both = tf.reshape(tf.matmul(weights[1], columns), (spec.size, spec.size, -1))
+        both = tf.reshape(tf.matmul(weights[1], columns), (*spec.shape[::-1], -1))
         return tf.transpose(both, (1, 0, 2))
 
     valid = tf.math.is_finite(pixels)
@@ -157,7 +180,10 @@ def prepare_array(pixels: Any, spec: ImageSpec, sixteen_bits: Any = False) -> An
     bands = tf.shape(pixels)[-1]
     fits = (bands == spec.channels) | ((bands == 1) & (spec.channels == 3))
     message = f"The model needs {spec.channels} bands{_OTHER_SIGNATURE}"
-    resized = _resize(_require(fits, message, pixels), spec)
+    pixels = _require(fits, message, pixels)
+    if spec.trim:
+        pixels = _trimmed(pixels, BLACK * tf.where(sixteen_bits, 257.0, 1.0))
+    resized = _resize(_laid_flat(pixels) if spec.aspect > 1 else pixels, spec)
     if not spec.deep:
         peak = tf.reduce_max(tf.where(tf.math.is_nan(resized), tf.constant(0, tf.float64), resized))
         clear = tf.where(sixteen_bits, peak > TWELVE_BITS, peak <= 255)
@@ -169,7 +195,7 @@ def prepare_array(pixels: Any, spec: ImageSpec, sixteen_bits: Any = False) -> An
                 tf.cast(tf.round(resized), tf.float32),
             )
         )
-    return tf.broadcast_to(tf.cast(resized, tf.float32), (spec.size, spec.size, spec.channels))
+    return tf.broadcast_to(tf.cast(resized, tf.float32), (*spec.shape, spec.channels))
 
 
 def prepare_encoded(encoded: Any, spec: ImageSpec) -> Any:
@@ -191,6 +217,8 @@ def prepare_encoded(encoded: Any, spec: ImageSpec) -> Any:
     def is_any(*orientations: int) -> Any:
         return tf.reduce_any(orientation == tf.constant(orientations))
 
+    if spec.aspect > 1:  # It lies flat already, and the pose undoes a half turn.
+        return tf.where(is_any(2, 4, 5, 7), image[::-1], image)
     image = tf.where(is_any(5, 6, 7, 8), tf.transpose(image, (1, 0, 2)), image)
     image = tf.where(is_any(3, 4, 7, 8), image[::-1], image)
     return tf.where(is_any(2, 3, 6, 7), image[:, ::-1], image)

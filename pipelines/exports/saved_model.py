@@ -12,7 +12,7 @@ from PIL import Image
 
 from .. import storage
 from ..backend import tf, traced
-from ..images.decode import read_bytes
+from ..images.decode import Decoded, read_bytes
 from ..inference.engine import Outputs
 from ..inference.estimate import MIN_CONFIDENCE
 from ..inference.straightener import Straightener
@@ -42,7 +42,10 @@ def write_saved_model(model: Servable, base: Path, files: Sequence[str]) -> tupl
             try:
                 yield image, serve("serving_default", data)
             except tf.errors.InvalidArgumentError:  # A form that the graph refuses.
-                yield image, serve("serving_arrays", _with_all_bands(image, model.spec.bands))
+                answer = serve("serving_arrays", _with_all_bands(image, model.spec.bands))
+                if model.spec.trim:  # The graph trims what it is given once more.
+                    image = np.rint(model.spec.resized(Decoded(image, "array")))
+                yield image, answer
 
     return _publish(model, base, {}, answers)
 
@@ -68,7 +71,7 @@ def write_straightener(straightener: Straightener, base: Path) -> Path:
 
 def _answer(model: Servable, prepare: Any, batch: Any) -> dict[str, Any]:
     spec = model.spec
-    each = tf.TensorSpec((spec.size, spec.size, spec.channels))
+    each = tf.TensorSpec((*spec.shape, spec.channels))
     return model.answer(
         tf.map_fn(lambda item: prepare(item, spec), batch, fn_output_signature=each)
     )

@@ -40,8 +40,10 @@ class Servable:
         card = {
             "classes": engine.classes,
             "positive": engine.positive,
+            "normal": engine.model.decision.normal,
             "threshold": engine.model.decision.threshold,
-            "views": views or engine.model.views,
+            "views": engine.model.count_views(views),
+            "shape": engine.spec.shape,
         }
         return cls(engine.spec, answer, card | engine.model.metadata)
 

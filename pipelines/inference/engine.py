@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from ..data.preprocess import ImageSpec
-from ..errors import UserError, import_extra
+from ..errors import UserError
 from ..parallel import batches_in_flight, cores
 from ..runs.folder import FORMAT_VERSION
 
@@ -42,10 +42,12 @@ class Engine(Protocol):
 
 
 class OnnxEngine:
-    """An exported file on ONNX Runtime."""
+    """An exported file on ONNX Runtime. `asked` are the views that it was exported with."""
 
-    def __init__(self, path: Path) -> None:
-        runtime = import_extra("onnxruntime", "onnx")
+    def __init__(self, path: Path, asked: int | None = None) -> None:
+        import onnxruntime as runtime  # Training has no use for it.
+
+        self._asked = asked
         options = runtime.SessionOptions()
         options.log_severity_level = 3
         # Whole batches side by side use the cores better than threads inside small operations.
@@ -63,7 +65,7 @@ class OnnxEngine:
         self.spec, self.usual_side = ImageSpec.from_dict(card["reading"]), card["usual_side"]
 
     def runner(self, views: int | None = None, pose: bool = True) -> Runner:
-        if views not in (None, self.views) or not pose:
+        if views not in (None, self.views, self._asked) or not pose:
             raise UserError(
                 f"This file was exported with --views {self.views}; export it again to change that."
             )
@@ -72,4 +74,4 @@ class OnnxEngine:
         def run(images: np.ndarray) -> Outputs:
             return dict(zip(names, self.session.run(names, {"images": images}), strict=True))
 
-        return run, max(1, 4 * 192**2 // (self.spec.size**2 * self.views))
+        return run, max(1, 2 * 192**2 // (self.spec.size**2 * self.views))

@@ -44,7 +44,7 @@ class KerasEngine:
     def graph(self, views: int | None = None, pose: bool = True) -> Any:
         """`Classifier.analyse` as a TensorFlow function with no variables."""
         enabled = self.model.pose.enabled
-        key = (views or self.model.views, pose and enabled)
+        key = (self.model.count_views(views), pose and enabled)
         if key not in self._graphs:
             analyse = functools.partial(self.model.analyse, views=key[0], trunk=self.trunk)
             in_trunk = set(map(id, self.model.trunk.variables))
@@ -68,9 +68,9 @@ def as_arrays(tensors: dict[str, Any]) -> Outputs:
 
 def batch_size(model: Classifier, views: int | None = None) -> int:
     """Enough images to fill the cores, and few enough that their activations stay in cache."""
-    _, size, _, bands = model.input_shape
+    _, height, width, bands = model.input_shape
     budget = 8 * 192**2 * (8 if tf.config.list_logical_devices("GPU") else 1)
-    return max(1, min(256, budget // (size**2 * -(-bands // 3) * (views or model.views))))
+    return max(1, min(256, budget // (height * width * -(-bands // 3) * model.count_views(views))))
 
 
 def load_model(file: Path) -> Any:

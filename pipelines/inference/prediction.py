@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
+from ..data.frame import Frame
 from ..errors import UserError
 from ..images.transforms import warp
 
@@ -21,19 +22,26 @@ class Heat:
     shares: np.ndarray  # [views, rows, columns], in each view's own frame
     warps: np.ndarray  # [views, 2, 2]
     shape: tuple[int, ...]  # The original's height and width.
+    frame: Frame
     disc: bool
 
     def on_image(self, height: int | None = None, width: int | None = None) -> np.ndarray:
         """The evidence for the label in the original's frame, at its size or the given one."""
-        height, width = height or self.shape[0], width or self.shape[1]
+        total = np.zeros((height or self.shape[0], width or self.shape[1]), "float32")
+        box = self.frame.rows, self.frame.columns
+        rows, columns = (
+            slice(part.start * new // old, -(-part.stop * new // old))
+            for part, new, old in zip(box, total.shape, self.shape, strict=True)
+        )
+        height, width = (read := total[rows, columns]).shape
         span = np.full(2, min(width, height)) if self.disc else np.array([width, height])
-        total = np.zeros((height, width), "float32")
+        turn = np.array([[0, -1], [1, 0]]) if self.frame.turned else np.eye(2)
         for shares, pose in zip(self.shares, self.warps, strict=True):
-            linear = span[:, None] * pose / len(shares)
-            total += warp(shares[..., None], linear, (width, height), "edge")[..., 0]
+            linear = span[:, None] * (turn @ pose) / shares.shape[::-1]
+            read += warp(shares[..., None], linear, (width, height), "edge")[..., 0]
         if self.disc:
             y, x = np.ogrid[:height, :width]
-            total[np.hypot(x - (width - 1) / 2, y - (height - 1) / 2) > span[0] / 2] = 0
+            read[np.hypot(x - (width - 1) / 2, y - (height - 1) / 2) > span[0] / 2] = 0
         return total
 
 

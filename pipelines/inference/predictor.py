@@ -8,6 +8,7 @@ from typing import Any, overload
 import numpy as np
 from PIL import Image
 
+from ..data.frame import Frame
 from ..data.preprocess import ImageLike
 from ..errors import ImageError, UserError
 from ..images.decode import Decoded, displayable
@@ -75,21 +76,26 @@ class Predictor:
                     image = images[row]
                     decoded = image if isinstance(image, Decoded) else self.reading.open(image)
                     picture = displayable(decoded, self.reading.nodata) if keep_image else None
-                    ready[row] = (self.reading.prepare(decoded), decoded.pixels.shape[:2], picture)
+                    prepared = self.reading.prepare(decoded, frame := self.reading.frame(decoded))
+                    ready[row] = (prepared, decoded.pixels.shape[:2], frame, picture)
                 except ImageError as error:
                     answers[row] = Prediction(error=str(error))
             if ready:
                 outputs = run(np.stack([each[0] for each in ready.values()], dtype="float32"))
-                for position, (row, (_, shape, picture)) in enumerate(ready.items()):
+                for position, (row, (_, shape, frame, picture)) in enumerate(ready.items()):
                     own = {name: values[position] for name, values in outputs.items()}
-                    answers[row] = self._prediction(own, shape, picture)
+                    answers[row] = self._prediction(own, shape, frame, picture)
             return [answers[row] for row in rows.tolist()]
 
         for batch in in_batches(answer, len(images), size, "Predicting"):
             yield from batch
 
     def _prediction(
-        self, outputs: dict[str, Any], shape: tuple[int, ...], picture: Image.Image | None
+        self,
+        outputs: dict[str, Any],
+        shape: tuple[int, ...],
+        frame: Frame,
+        picture: Image.Image | None,
     ) -> Prediction:
         disc = self.reading.field == "disc"
         return Prediction(
@@ -99,7 +105,7 @@ class Predictor:
             bool(outputs["unfamiliar"]),
             float(outputs["unfamiliar_score"]),
             embedding=outputs["embedding"],
-            heat=Heat(outputs["heat"], outputs["warps"], shape, disc)
+            heat=Heat(outputs["heat"], outputs["warps"], shape, frame, disc)
             if "heat" in outputs
             else None,
             picture=picture,

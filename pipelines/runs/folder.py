@@ -11,7 +11,7 @@ from ..errors import UserError
 from ..settings import ClassifierConfig, RunConfig, StraightenerConfig
 from ..settings.recipes import Config
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KINDS = {kind.TASK: kind for kind in (ClassifierConfig, StraightenerConfig)}
 _PACKAGES = ("keras-recnn", "keras", "tensorflow", "numpy", "pillow", "scikit-learn")
 

@@ -86,6 +86,14 @@ class ModelSettings(Group):
     backbone: str = setting("efficientnet_b0", "see `recnn backbones`", "NAME")
     weights: str = setting("imagenet", _WEIGHTS, "SOURCE")
     image_size: int = setting(192, _IMAGE_SIZE, least=8, most=1024)
+    frame: str = setting(
+        "square",
+        "squash each picture to a square, or cut off black bars and keep the shape of strips",
+        choices=("square", "fit"),
+    )
+    time_limit: float | None = setting(
+        None, "train the best model that fits in this time", "SECONDS", above=0
+    )
     grid: int | None = setting(
         None, "side of a frozen backbone's map (default: size/32)", least=1, most=32
     )
@@ -105,6 +113,8 @@ class ModelSettings(Group):
     max_image_size: int = 0
     max_cached_views: int = 0
     max_views: int = 0
+    # How many examples its later blocks may be tuned on, for each training image.
+    tuning_passes: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,8 +153,18 @@ class ClassSettings(Group):
     sensitivity: float | None = setting(
         None, "set the operating point for this sensitivity, such as 0.95", above=0, most=1
     )
+    specificity: float | None = setting(
+        None, "or for this specificity (default with --normal: 0.98)", above=0, most=1
+    )
+    normal: str | None = setting(None, "a class with no flaws, which may be the only one", "CLASS")
     class_weights: str = setting("balanced", "weight rare classes up", choices=("balanced", "none"))
     label_smoothing: float = setting(0.0, "share of a label spread over all", least=0, most=0.9)
+
+    def point(self, normal: str | None) -> tuple[str, float] | None:
+        """The figure that a threshold is set for, and its value. A `normal` class implies one."""
+        if self.sensitivity:
+            return "sensitivity", self.sensitivity
+        return ("specificity", self.specificity or 0.98) if self.specificity or normal else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from .fields import RECIPES, backbone_catalogue, checked, named_set
 from .groups import ClassifierConfig, DataSettings, ModelSettings, RunConfig, StraightenerConfig
 
 Config = TypeVar("Config", bound=RunConfig)
+_RAISED = {"image_size", "cached_views", "views"}  # By a recipe, but not once they have been given.
 
 
 def check_settings(
@@ -63,7 +64,9 @@ def _classifier(given: dict[str, Any]) -> ClassifierConfig:
     implied = {name: of_set[name] for name in of_set.keys() - asked.get("overrules", [])}
     if given.get("backbone", implied.get("backbone")) != implied.get("backbone"):
         implied.pop("image_size", None)  # It was chosen for the set's own backbone.
-    backbone = (asked | implied | given).get("backbone", ModelSettings.backbone)
+    usual = ClassifierConfig.recipe(RECIPES["default_recipe"]["with_weights"])
+    usual = {} if asked or given.get("weights") == "none" else usual
+    backbone = (usual | asked | implied | given).get("backbone", ModelSettings.backbone)
     weights = _weights(backbone, given.get("weights"))
     case = "without_weights" if weights == "none" else "with_weights"
     name = given.get("recipe", RECIPES["default_recipe"][case])
@@ -73,7 +76,7 @@ def _classifier(given: dict[str, Any]) -> ClassifierConfig:
         implied["field"] = "disc"  # A whole frame is squashed, which changes its angles.
     if (asked | given).get("pose", "canonical") != "canonical":
         implied["augment"] = "none"
-    implied |= {f"max_{name}": 0 for name in given.keys() | implied.keys()}
+    implied |= {f"max_{name}": 0 for name in _RAISED & (given.keys() | implied.keys())}
     settled = {"recipe": name, "backbone": backbone, "weights": weights}
     settled["data_dir"] = str(Path(given.get("data_dir", DataSettings.data_dir)).absolute())
     config = ClassifierConfig.from_flat(
@@ -99,6 +102,7 @@ def _weights(backbone: str, given: str | None) -> str:
 def _check_classifier(config: ClassifierConfig) -> None:
     model, rotation, ablation = config.model, config.rotation, config.ablation
     fold, folds, entry = config.folds.fold, config.folds.folds, backbone_catalogue()[model.backbone]
+    classes = config.classes
     step, least = entry.get("size_step", 1), entry.get("min_size", 32)
     size = f"--image-size needs {{}} for {model.backbone}, but got {model.image_size}."
     _refuse(
@@ -119,6 +123,15 @@ def _check_classifier(config: ClassifierConfig) -> None:
         (
             model.evidence and ablation.ti_pooling > 1,
             f"--ti-pooling needs a recipe other than {model.recipe}.",
+        ),
+        (
+            not model.evidence and (classes.normal or model.time_limit),
+            f"--normal and --time-limit need the recipe {RECIPES['default_recipe']['with_weights']}"
+            f" and pretrained weights, but the recipe is {model.recipe}.",
+        ),
+        (
+            classes.sensitivity and classes.specificity,
+            "One threshold cannot serve both --sensitivity and --specificity; give one of them.",
         ),
         (model.grid and not model.frozen, "--grid needs a recipe that freezes the backbone."),
         (

@@ -32,8 +32,8 @@ class State:
 
     @property
     def best_epoch(self) -> int:
-        """The epoch, from 1, with the least validation log loss after calibration."""
-        return 1 + int(np.argmin([epoch["val_log_loss"] for epoch in self.history]))
+        """The epoch, from 1, with the least validation log loss after calibration, or 0."""
+        return int(np.argmin([np.inf, *(epoch["val_log_loss"] for epoch in self.history)]))
 
     def save(self, folder: Path) -> None:
         with storage.atomic(folder / STATE_FILE) as partial:
@@ -57,6 +57,10 @@ def fit(task: Task, workers: Workers, checkpoints: Path, board: Board) -> State:
     stays plain float32, takes the copy's weights after each epoch, and is what gets validated.
     """
     settings = task.config.fit
+    if workers.is_chief:
+        board.start(task.config.flat())
+    if not task.epoch_size:
+        return State()
     if settings.batch_size % workers.replicas:
         raise UserError(
             f"--batch-size needs a multiple of the {workers.replicas} replicas, "
@@ -70,6 +74,9 @@ def fit(task: Task, workers: Workers, checkpoints: Path, board: Board) -> State:
     for weight, copy in (pairs := trainer.pairs(task.model)):
         copy.assign(weight.numpy())
     state = State.load(checkpoints)
+    if state.history and len(state.current) != len(_variables(trainer)):
+        say("Note: the checkpoint is of another release's layers, so training starts again.")
+        state = State()
     workers.require_same(
         done := len(state.history),
         "The workers found different checkpoints; --out must be on a disk that they all share.",
@@ -77,7 +84,6 @@ def fit(task: Task, workers: Workers, checkpoints: Path, board: Board) -> State:
     for variable, value in zip(_variables(trainer), state.current, strict=bool(done)):
         variable.assign(value)
     if workers.is_chief:
-        board.start(task.config.flat())
         board.epochs(state.history)
 
     def checkpoint() -> None:

@@ -1,23 +1,20 @@
 """From a run's settings to a split data set, recorded in the run folder."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from .. import storage
 from ..console import say
-from ..data.dataset import Dataset, duplicate_notes, open_dataset, size_note, spec_for
+from ..data.classes import choose_spec, read_classes, some_pictures
+from ..data.dataset import Dataset, duplicate_notes, open_dataset, size_note
 from ..data.fingerprints import key_of, key_of_run, save_fingerprints
-from ..data.manifest import SPLITS, Manifest, Sample
+from ..data.manifest import SPLITS, Sample
 from ..data.preprocess import ImageSpec
-from ..data.sources import read_source
 from ..data.sources.folders import read_photos
 from ..data.split import DUPLICATE, assign_splits
-from ..errors import ImageError, UserError, match_name
-from ..images.decode import decode, read_bytes
+from ..errors import UserError
 from ..images.transforms import working_size
 from ..parallel import worker_index
 from ..runs.folder import RunFolder
@@ -36,6 +33,7 @@ def prepare(config: Any, run: RunFolder, meanwhile: Meanwhile) -> Dataset:
         meanwhile()  # TensorFlow loads scikit-learn, which the note needs, and loads it faster.
         dataset.notes += size_note(dataset)
         classes = {"classes": dataset.classes, "positive": dataset.positive}
+        classes["normal"] = dataset.normal
         _record(run, config, dataset, f"{len(dataset.classes)} classes", classes)
     else:
         _record(run, config, dataset := _open_photos(config, meanwhile), "upright photos", {})
@@ -43,18 +41,13 @@ def prepare(config: Any, run: RunFolder, meanwhile: Meanwhile) -> Dataset:
 
 
 def open_classes(config: ClassifierConfig, meanwhile: Meanwhile = lambda: None) -> Dataset:
-    manifest = read_source(config.data)
-    sensitivity = config.classes.sensitivity
-    folds = config.folds
-    if positive := config.classes.positive or manifest.positive:
-        manifest.positive = positive = match_name(positive, manifest.classes, "class")
-    if sensitivity is not None and (positive is None or len(manifest.classes) != 2):
+    manifest, folds = read_classes(config), config.folds
+    positive, spec = manifest.positive, choose_spec(config, manifest)
+    has_two, point = positive and len(manifest.classes) == 2, config.classes.point(manifest.normal)
+    if point and not (has_two or manifest.normal):
         raise UserError(
-            "--sensitivity needs two classes, and --positive to say which one it is about."
+            f"--{point[0]} needs two classes, and --positive to say which one it is about."
         )
-    spec, largest = spec_for(config), config.model.max_image_size
-    if largest and min(_some_sides(manifest, 3), default=0) >= 2 * largest:
-        spec = dataclasses.replace(spec, size=largest)  # Decoding twice would cost more.
     dataset = open_dataset(manifest, spec, adopt_kind=True, meanwhile=meanwhile)
     dataset.require_usable(config.data.skip_unreadable)
     if folds.ignore_groups:
@@ -65,7 +58,7 @@ def open_classes(config: ClassifierConfig, meanwhile: Meanwhile = lambda: None) 
         dataset.notes.append(
             "The folds are drawn from all images; the set's own split is not used."
         )
-    _split(dataset, config, fold=fold)
+    _split(dataset, config, fold=fold, only=dataset.normal if positive else None)
     if positive is not None and positive not in dataset.classes:
         raise UserError(f"No usable image is left of the positive class {positive!r}.")
     if dataset.records.spec.channels > _MAX_BANDS:
@@ -73,30 +66,25 @@ def open_classes(config: ClassifierConfig, meanwhile: Meanwhile = lambda: None) 
             f"The images have {dataset.records.spec.channels} bands, and a model reads at most "
             f"{_MAX_BANDS}; choose some with --bands."
         )
-    if sensitivity is not None:
-        dataset.notes += _sensitivity_note(dataset, positive, sensitivity)
+    if point:
+        held = dataset.split("validation", *["train"] * config.model.evidence)
+        dataset.notes += _promise_note(held, *point)
+    if spec.trim:
+        dataset.notes.append("The pictures have black bars, which are cut off.")
     if config.rotation.pose == "upright" and dataset.records.spec.channels != 3:
         raise UserError("--pose upright needs photos, with one band or three.")
     return dataset
 
 
-def _some_sides(manifest: Manifest, count: int) -> list[int]:
-    """The shorter sides of a few of the images."""
-    sides = []
-    for sample in manifest.samples[:: -(-len(manifest.samples) // count)]:
-        with suppress(ImageError):  # It is reported with the others.
-            sides.append(min(decode(read_bytes(sample.path)).pixels.shape[:2]))
-    return sides
-
-
 def _open_photos(config: StraightenerConfig, meanwhile: Meanwhile) -> Dataset:
     manifest = read_photos(Path(config.data.dataset), config.model.photos, config.fit.seed)
     # Small photos are kept at their own size, to be resampled only once.
-    side = max([32, *_some_sides(manifest, 16)])
-    spec = ImageSpec(min(working_size(config.model.image_size), side), "disc")
+    most = working_size(config.model.image_size)
+    sides = [min(each.shape[:2]) for each in some_pictures(manifest, ImageSpec(most), most)]
+    spec = ImageSpec(min(most, max([32, *sides])), "disc")
     dataset = open_dataset(manifest, spec, meanwhile=meanwhile)
     dataset.require_usable(config.data.skip_unreadable)
-    _split(dataset, config, classes=1)
+    _split(dataset, config, only=manifest.classes[0])
     return dataset
 
 
@@ -139,15 +127,18 @@ def _record(
         run.write_config(config, {"name": dataset.name, **stored})
 
 
-def _sensitivity_note(dataset: Dataset, positive: str | None, wanted: float) -> list[str]:
-    count = sum(sample.label == positive for sample in dataset.split("validation").samples)
+def _promise_note(held: Dataset, figure: str, wanted: float) -> list[str]:
+    """If the images that set the threshold are too few for this sensitivity or specificity."""
+    flagged = held.flagged()[held.labels(held.classes)]
+    count = int((flagged == (figure == "sensitivity")).sum())
+    kind = "positive" if figure == "sensitivity" else "negative"
     if not count:
-        raise UserError(f"--sensitivity is set on validation images, but none is {positive!r}.")
+        raise UserError(f"--{figure} is set on {kind} images that are held out, but there is none.")
     if count / (count + 1) >= wanted:
         return []
     return [
-        f"With {count} positive validation images the operating point can promise a sensitivity "
-        f"of {count / (count + 1):.0%}, not {wanted:.0%}; add images or raise --val-fraction."
+        f"With {count} {kind} images to set it on, the operating point can promise a {figure} of "
+        f"{count / (count + 1):.0%}, not {wanted:.0%}; add images."
     ]
 
 

@@ -12,25 +12,29 @@ from ..inference.keras_engine import loading_weights
 from ..runs.folder import RunFolder
 from ..runs.tensorboard import Board
 from ..settings import ClassifierConfig
+from .budget import Budget
 from .classifier.evidence import EvidenceTask
 from .classifier.finetuning import FinetuningTask
 from .classifier.frozen import FrozenTask
+from .classifier.model import announce, build_classifier
 from .fit import fit
 from .straightener.tasks import DetectorTask, EstimatorTask
 from .trainer import Task
 from .workers import Workers
 
 
-def train_prepared(config: Any, dataset: Dataset, run: RunFolder) -> None:
+def train_prepared(config: Any, dataset: Dataset, run: RunFolder, started: float) -> None:
+    """`started` is when the run began, on the monotonic clock."""
     workers = Workers()
     workers.require_same(
         int(key_of(dataset)[:7], 16), "The workers were given different images or splits."
     )
     keras.utils.set_random_seed(config.fit.seed)
     with loading_weights():
-        task: Task = _kind_of_task(config)(config, dataset, run, workers)
+        task = _task(config, dataset, run, workers, started)
     with closing(Board(run.logs)) as board:
         state = fit(task, workers, run.checkpoint, board)
+        task.go_on()
         workers.gather()  # The chief is about to remove features that the others may be reading.
         if not workers.is_chief:
             return
@@ -49,9 +53,15 @@ def train_prepared(config: Any, dataset: Dataset, run: RunFolder) -> None:
     storage.remove(run.checkpoint)
 
 
-def _kind_of_task(config: Any) -> Any:
-    if isinstance(config, ClassifierConfig):
-        if config.model.evidence:
-            return EvidenceTask
-        return FrozenTask if config.model.frozen else FinetuningTask
-    return DetectorTask if config.model.detector else EstimatorTask
+def _task(config: Any, dataset: Dataset, run: RunFolder, workers: Workers, started: float) -> Task:
+    if not isinstance(config, ClassifierConfig):
+        kind = DetectorTask if config.model.detector else EstimatorTask
+        return kind(config, dataset, run, workers)
+    if config.model.evidence:
+        budget = Budget(config.model.time_limit, started, run.checkpoint / "choices.json", workers)
+        return EvidenceTask(config, dataset, run, budget)
+    model = build_classifier(config, train := dataset.split("train"))
+    announce(config, model, train, workers.replicas)
+    if config.model.frozen:
+        return FrozenTask(config, dataset, run, model, workers)
+    return FinetuningTask(config, dataset, run, model)

@@ -1,6 +1,7 @@
 """The way into any run. It loads nothing heavy until the settings and the folder are sound."""
 
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ def train_run(
     out: str | os.PathLike[str] | None,
     resume: bool,
 ) -> RunFolder:
+    started = time.monotonic()
     given = check_settings(settings, kind)
     run, config = choose_run(kind, given, None if out is None else Path(out), resume)
     if resume and run.finished:
@@ -28,7 +30,7 @@ def train_run(
         from .prepare import prepare
 
         dataset = prepare(config, run, meanwhile=_load_steps)
-        _load_steps()(config, dataset, run)
+        _load_steps()(config, dataset, run, started)
     return run
 
 

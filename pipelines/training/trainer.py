@@ -15,7 +15,7 @@ from .keras_private import PrebuiltModel
 class Trainer(PrebuiltModel):
     """Copies of those `PARTS` of a model that train, under the same names, with their optimiser."""
 
-    PARTS = ("head", "spotter", "trunk")  # A checkpoint has the best weights in this order.
+    PARTS = ("head", "trunk")  # A checkpoint has the best weights in this order.
 
     def __init__(self) -> None:
         super().__init__(name="trainer", autocast=False)
@@ -71,7 +71,7 @@ class Task(ABC):
 
     Attributes:
         model: plain float32, built and ready to train. It is what is validated and saved.
-        epoch_size: the number of training examples.
+        epoch_size: the number of training examples. With none, `fit` has nothing to do.
     """
 
     config: RunConfig
@@ -101,6 +101,9 @@ class Task(ABC):
 
     def draw_epoch(self, board: Board) -> None:  # noqa: B027 (most tasks have nothing to draw)
         """Adds pictures of the epoch that has just been validated."""
+
+    def go_on(self) -> None:  # noqa: B027 (most tasks are done)
+        """Whatever all the workers still have to do once `fit` has ended."""
 
     @abstractmethod
     def calibrate(self) -> dict[str, Any]:

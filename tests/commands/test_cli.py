@@ -19,6 +19,7 @@ MISTAKES = {
     "train --backbone resnet5": "did you mean 'resnet50'",
     "train --recipe quick": "one of fast, auto, finetune, paper",
     "train --recipe fast": "needs pretrained weights",
+    "train --normal good": "need the recipe auto",
     "train --dataset nowhere": "no folder, label table or named set",
     "train --weights nowhere.h5": "--weights needs",
     "train --bands 0,1": "counted from 1",

@@ -1,11 +1,12 @@
 import io
 import json
+import sys
 
 import numpy as np
 import pytest
 import rasterio
 import tifffile
-from helpers import encode, probabilities, shape
+from helpers import damage, encode, finish, probabilities, shape, start
 from PIL import Image
 
 from recnn_pipelines import UserError, classify_scene, predict, storage
@@ -125,3 +126,21 @@ def test_a_scene_becomes_a_georeferenced_map(run, tmp_path):
         assert (result.crs, result.bounds) == (scene.crs, scene.bounds)
         names = dict(enumerate(json.loads(result.tags()["classes"])))
         assert [[names.get(index) for index in row] for row in result.read(1)] == kinds
+
+
+def test_later_predictions_need_no_tensorflow_and_a_damaged_copy_is_made_again(
+    run, predictor, shapes, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("RECNN_CACHE_DIR", str(tmp_path))
+    files, table = sorted(map(str, shapes.glob("*/0?0.png"))), tmp_path / "out.csv"
+    predict(run, files, table)
+    damage(next(tmp_path.glob("models/*/content/*.onnx")))
+    predict(run, files, table)
+    assert capsys.readouterr().err.count("Converting") == 2
+    script = (
+        f"import sys, recnn_pipelines as r; r.predict({str(run.path)!r}, {files}, {str(table)!r}); "
+        "assert 'tensorflow' not in sys.modules"
+    )
+    assert finish(start(sys.executable, "-c", script)).returncode == 0
+    written = [[float(row[name]) for name in predictor.classes] for row in storage.read_csv(table)]
+    np.testing.assert_allclose(written, probabilities(predictor.predict(files)), atol=1e-4)

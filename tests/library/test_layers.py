@@ -71,6 +71,8 @@ CASES = [
     (models.KeyInstances, instances, MAP),
     (models.Novelty, (5,), MAP),
     (models.EvidenceHead, (instances, 4, lambda: models.Novelty(5)), [(3, 3, 7), MAP]),
+    (models.EvidenceHead, (instances, 4, None, lambda: models.PoolHead(2)), [MAP, MAP, (4, 4, 3)]),
+    (layers.CanonicalPose, ("full", True), (6, 10, 3)),
     (models.Classifier, classifier, (6, 6, 3)),
     (UprightHead, (3,), [TOKENS, EDGES]),
     (upright.UprightEstimator, estimator, PHOTO),

@@ -21,7 +21,7 @@ def config_of(**settings):
 
 
 def test_recipes(shapes):
-    assert config_of(dataset=shapes).model.recipe == "fast"
+    assert config_of(dataset=shapes).model.recipe == "auto"
     assert (
         config_of(dataset=shapes, weights="none").model.recipe
         == config_of().model.recipe

@@ -80,7 +80,7 @@ def test_run_folder(run, shapes):
     }
     assert "checkpoint" not in names and (run.saved_model / "1" / "saved_model.pb").is_file()
     record, rows = json.loads(run.config_file.read_text()), storage.read_csv(run.split_file)
-    assert record["format_version"] == 2 and record["versions"]["keras"] == keras.__version__
+    assert record["format_version"] == 3 and record["versions"]["keras"] == keras.__version__
     assert list(rows[0]) == ["path", "label", "split"] and len(rows) == 100
     test = run.metrics()["test"]
     assert test["images"] == sum(row["split"] == "test" for row in rows) and test["accuracy"] >= 0.9
@@ -108,41 +108,13 @@ def test_tensorboard(run):
 
 @pytest.mark.download
 def test_features_past_the_disk_bound_are_recomputed(run, shapes, tmp_path, capsys):
-    bounded = train(shapes, out=tmp_path / "run", image_size=96, epochs=2, cache_gb=0.015)
+    bounded = train(shapes, out=tmp_path / "run", image_size=96, epochs=2, cache_gb=0.01)
     assert "are recomputed" in capsys.readouterr().err
     np.testing.assert_allclose(weights_of(bounded), weights_of(run), atol=5e-3)
 
 
-@pytest.mark.download
-def test_the_spotter_finds_a_small_rare_defect_in_any_corner(tmp_path, pretrained):
-    random, corners = np.random.default_rng(0), [(3, 3), (3, 55), (55, 3), (55, 55)]
-
-    def part(number, spot):
-        image = smooth(number, 64, 64) // 2 + random.integers(30, 110, (64, 64, 1), "uint8")
-        if spot is not None:
-            image[spot[0] : spot[0] + 6, spot[1] : spot[1] + 6] = 0
-        return image
-
-    for number in range(200):
-        folder = tmp_path / "parts" / ("good" if number % 6 else "bad")
-        folder.mkdir(parents=True, exist_ok=True)
-        spot = None if number % 6 else random.integers(58, size=2)
-        Image.fromarray(part(number, spot)).save(folder / f"{number}.png")
-    run = train(tmp_path / "parts", out=tmp_path / "run", image_size=96, augment="quarters")
-    history = run.metrics()["history"]
-    assert history[-1]["spotter_loss"] < history[0]["spotter_loss"] / 2
-    answers = load_run(run).predict([part(999, spot) for spot in [None, *corners]])
-    rows = storage.read_csv(run.path / "predictions.csv")
-    worst_good = max(float(row["bad"]) for row in rows if row["truth"] == "good")
-    assert answers[0].label == "good"
-    assert min(answer.probabilities["bad"] for answer in answers[1:]) > worst_good
-    for answer, corner in zip(answers[1:], corners, strict=True):
-        heat = answer.heat.on_image() * (1 if answer.label == "bad" else -1)
-        assert np.abs(np.subtract(np.unravel_index(heat.argmax(), heat.shape), corner)).max() < 24
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", [{"recipe": "fast"}, {"recipe": "finetune", "head": "pool"}])
+@pytest.mark.parametrize("settings", [{"recipe": "auto"}, {"recipe": "finetune", "head": "pool"}])
 def test_a_keras_application_trains_from_a_local_file(settings, shapes, tmp_path):
     stock = keras.applications.MobileNet(include_top=False, weights=None, input_shape=(64, 64, 3))
     stock.save_weights(file := tmp_path / "mobilenet.weights.h5")

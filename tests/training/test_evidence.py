@@ -1,20 +1,21 @@
 """The `auto` recipe."""
 
-import shutil
-
 import numpy as np
 import pytest
-from helpers import probabilities, smooth
+from helpers import assert_heat_adds_up, probabilities, shape, smooth, write_shapes
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy.linalg import null_space
 from scipy.spatial.distance import cdist
 
-from recnn_pipelines import export, load_run, storage, train
+from keras_recnn.models import Novelty
+from recnn_pipelines import load_run, storage, train
 from recnn_pipelines.settings import check_settings, resolve
 from recnn_pipelines.settings.fields import RECIPES
-from recnn_pipelines.training.classifier.evidence import farthest_first
-from recnn_pipelines.training.classifier.model import with_novelty
+from recnn_pipelines.training.classifier.calibration import fit_share
+from recnn_pipelines.training.classifier.memory import farthest_first
+from recnn_pipelines.training.fit import State
 
 SIDE = 128
 CORNERS = [(4, 4), (4, SIDE - 8), (SIDE - 8, 4), (SIDE - 8, SIDE - 8)]
@@ -39,19 +40,32 @@ def flaws(tmp_path_factory, pretrained):
         Image.fromarray(part(number, spot)).save(folder / f"{number}.png")
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(RECIPES["classifier"]["auto"], "image_size", 64)
-        return train(root / "parts", out=root / "run", recipe="auto", positive="bad", epochs=2)
+        patch.setitem(RECIPES["classifier"]["auto"], "tuning_passes", 0)
+        return train(root / "parts", out=root / "run", positive="bad", epochs=2)
 
 
 @pytest.fixture(scope="module")
-def remembering(flaws, tmp_path_factory):
-    """That run with a memory of one good part, since its noise is too wild to earn one."""
-    model = load_run(flaws).engine.model
-    cells = np.array(model.head.cells(model.trunk(model.pose(np.float32([part(1)])))))
-    model = with_novelty(model, cells.reshape(-1, cells.shape[-1]))
-    model.head.gains.assign([[1, 1], [0, -0.1]])
-    folder = shutil.copytree(flaws.path, tmp_path_factory.mktemp("remembering") / "run")
-    model.save(folder / "model.keras")
-    return folder
+def tuned(tmp_path_factory, pretrained):
+    """One label in ten is wrong, so every step leaves mistakes. It is stopped while it tunes."""
+    root = tmp_path_factory.mktemp("tuned")
+    write_shapes(root / "shapes", {"cross": 80, "bar": 80})
+    for file in sorted(root.glob("shapes/*/*"))[::10]:
+        file.rename(
+            root / "shapes" / {"bar": "cross", "cross": "bar"}[file.parent.name] / file.name
+        )
+    settings = {"image_size": 64, "views": 2, "cached_views": 1, "epochs": 1, "val_fraction": 0.3}
+    real = State.save
+
+    def stop_while_tuning(state, folder):
+        real(state, folder)
+        if folder.name == "tuning":
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(State, "save", stop_while_tuning)
+        train(root / "shapes", out=root / "run", ignore_orientation=True, lean=True, **settings)
+    (first,) = State.load(root / "run" / "checkpoint" / "tuning").history
+    return train(out=root / "run", resume=True), first
 
 
 @pytest.mark.download
@@ -79,28 +93,44 @@ def test_the_stored_model_answers_as_in_its_test_however_it_is_turned(flaws):
 
 
 @pytest.mark.download
-def test_heat_adds_up_to_the_answer(flaws, remembering):
-    for run in (flaws, remembering):
-        outputs = load_run(run).engine.runner()[0](np.float32([part(1), part(2, (60, 20))]))
-        logits = outputs["logits"]
-        expected = logits[[0, 1], outputs["index"]] - logits.mean(1)
-        np.testing.assert_allclose(outputs["heat"].sum((1, 2, 3)), expected, atol=1e-3)
+def test_mistakes_lead_to_tuning_which_resumes(tuned):
+    run, first_epoch = tuned
+    metrics, predictor = run.metrics(), load_run(run)
+    first, second = metrics["tuning_history"]
+    assert first == first_epoch and second["loss"] < first["loss"]
+    assert "tuning the later blocks" in metrics["tried"] and metrics["evidence"]["tuned"] > 0
+    kinds = ["cross", "bar"] * 10
+    answers = predictor.predict([shape(kind, 900 + n) for n, kind in enumerate(kinds)])
+    assert np.mean([a.label == kind for a, kind in zip(answers, kinds, strict=True)]) >= 0.9
+    rows = storage.read_csv(run.path / "predictions.csv")
+    stored = probabilities(predictor.predict([row["path"] for row in rows]))[:, 0]
+    np.testing.assert_allclose(stored, [float(row["bar"]) for row in rows], atol=1e-4)
+    assert_heat_adds_up(predictor, np.float32([shape("bar", 1, 64), shape("cross", 2, 64)]))
 
 
 @pytest.mark.download
-def test_novelty_rests_on_what_the_memory_lacks(remembering):
-    model = load_run(remembering).engine.model
-    cells = model.head.cells(model.trunk(model.pose(np.float32([part(1)] * 2)))).numpy()
-    cells[1, 2, 5] += 3
-    known, strange = np.array(model.head.novelty(cells))
-    assert known.sum() < 0.1 and strange.sum() > 5 and strange[2, 5] == strange.max()
+def test_heat_adds_up_to_the_answer(flaws):
+    assert_heat_adds_up(load_run(flaws), np.float32([part(1), part(2, (60, 20))]))
 
 
-@pytest.mark.download
-@pytest.mark.parametrize("kind", ["onnx", "tflite"])
-def test_exports(remembering, kind, tmp_path):
-    """An export checks itself against Keras."""
-    assert export(remembering, kind, tmp_path / f"model.{kind}").images_checked > 0
+@given(st.integers(0, 99))
+def test_novelty_allows_for_a_blend_of_known_cells_and_rests_on_what_is_new(seed):
+    random = np.random.default_rng(seed)
+    memory = random.normal(size=(20, 64)).astype("f")
+    cells = (random.dirichlet(np.ones(20), (2, 4, 5)) @ memory).astype("f")
+    cells[1, 2, 3] = memory[0] + 3 * null_space(memory)[:, 0]
+    blends, strange = np.array(Novelty.against(cells, memory))
+    assert blends.sum() < 0.3 * cdist(cells[0].reshape(20, 64), memory).min()
+    assert strange.sum() > 1 and strange[2, 3] == strange.max()
+
+
+@given(st.sampled_from([0.2, 0.35, 0.65, 0.8]))
+def test_a_mix_is_even_unless_many_images_show_otherwise(share):
+    random = np.random.default_rng(0)
+    first, second = 2 * random.normal(size=(2, 4000, 3))
+    labels = np.argmax((1 - share) * first + share * second + random.gumbel(size=first.shape), 1)
+    assert fit_share(first, second, labels, np.ones(4000)) == share
+    assert fit_share(first[:1], second[:1], labels[:1], np.ones(1)) == 0.5
 
 
 def test_the_users_own_flags_are_not_raised(shapes):

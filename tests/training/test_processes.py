@@ -20,12 +20,18 @@ from recnn_pipelines.training.fit import State
 pytestmark = pytest.mark.slow
 
 # The paper's recipe has all that can differ between replicas: dropout, L2 and batch normalisation.
-# The default has the shared features, and on these images a spotter, as one class is rare.
+# The others have the shared features.
 RECIPES = {
     "paper": TINY
     | {"recipe": "paper", "augment": "turns", "batch_size": 24, "learning_rate": 0.05},
-    "fast": {"image_size": 64, "epochs": 2, "batch_size": 256, "learning_rate": 0.01},
-    "auto": {"recipe": "auto", "image_size": 64, "cached_views": 6, "epochs": 2, "batch_size": 64},
+    "fast": {
+        "recipe": "fast",
+        "image_size": 64,
+        "epochs": 2,
+        "batch_size": 8,
+        "learning_rate": 1e-3,
+    },
+    "auto": {"image_size": 64, "cached_views": 6, "epochs": 2, "batch_size": 64},
 }
 # Sums in another order differ by rounding. Plain SGD keeps that small, where Adam would not.
 SHARED = {"optimizer": "sgd", "precision": "float32", "lean": True, "ignore_orientation": True}
@@ -35,8 +41,8 @@ tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU"
 """
 DIE_IN_EPOCH_2 = """
 from recnn_pipelines.training.classifier.task import ClassifierTask
-real, calls = ClassifierTask.validation_figures, iter([False, True])
-ClassifierTask.validation_figures = lambda task: os._exit(9) if next(calls) else real(task)
+real, calls = ClassifierTask.figures_of, iter([False, True])
+ClassifierTask.figures_of = lambda *given: os._exit(9) if next(calls) else real(*given)
 """
 SAY_WHO_COMPUTES = """
 from recnn_pipelines.training.feature_cache import Features

@@ -9,6 +9,7 @@ from scipy.special import expit, log_softmax, logit, softmax
 from .discriminant import Discriminant
 
 from keras_recnn import Classifier
+from keras_recnn.layers import Decision
 
 _PRIOR = 0.1
 
@@ -34,11 +35,20 @@ def fit_temperature(
     return float(np.exp(best.x)), float(best.fun)
 
 
-def fit_mix(branches: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The weights of two sets of logits, [images, 2, classes], from a few that are tried."""
-    scales = np.array([1 / fit_temperature(branches[:, i], labels, weights)[0] for i in (0, 1)])
-    mixes = [scales * (1 - share, share) for share in (0, 0.25, 0.5, 0.75, 1)]
-    return min(mixes, key=lambda mix: fit_temperature(mix @ branches, labels, weights)[1])
+def fit_share(
+    first: np.ndarray, second: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> float:
+    """The second's share in a mix of two sets of calibrated logits.
+
+    It is a half unless the images are many enough to show otherwise.
+    """
+    weights = weights / weights.sum()
+
+    def loss(share: float) -> float:
+        log_p = log_softmax((1 - share) * first + share * second, 1)[np.arange(len(labels)), labels]
+        return float(np.square(weights).sum() * ((share - 0.5) / 0.2) ** 2 / 2 - weights @ log_p)
+
+    return min((0.0, 0.2, 0.35, 0.5, 0.65, 0.8), key=loss)
 
 
 def fit_stack(
@@ -85,23 +95,26 @@ def threshold_for(sensitivity: float, positives: np.ndarray, negatives: np.ndarr
     return float(expit(logit(ends).mean() - 1e-3))
 
 
-def calibrate(
-    model: Classifier,
-    outputs: dict[str, np.ndarray],
+def set_threshold(
+    decision: Decision,
+    logits: np.ndarray,
     labels: np.ndarray,
-    class_weights: np.ndarray,
-    sensitivity: float | None,
+    flagged: np.ndarray,
+    figure: str,
+    wanted: float,
 ) -> None:
-    temperature, _ = fit_temperature(outputs["logits"], labels, class_weights[labels])
-    # Training under class weights shifts the logits by their logarithm; this takes it back.
-    offsets = -np.log(class_weights)
-    model.decision.set_weights([np.array(temperature), offsets])
-    if sensitivity is not None:
-        positive = model.class_names.index(str(model.decision.positive))
-        scores = softmax(outputs["logits"] / temperature + offsets, 1)[:, positive]
-        model.decision.threshold = threshold_for(
-            sensitivity, scores[labels == positive], scores[labels != positive]
-        )
+    """On the probability of the `flagged` classes, for a `wanted` sensitivity or specificity."""
+    temperature, offsets = decision.get_weights()
+    probabilities = softmax(logits.astype("float64") / temperature + offsets, 1)
+    sought = flagged == (figure == "sensitivity")
+    scores, among = probabilities[:, sought].sum(1), sought[labels]
+    threshold = threshold_for(wanted, scores[among], scores[~among])
+    decision.threshold = threshold if figure == "sensitivity" else 1 - threshold
+    if not flagged[
+        labels
+    ].any():  # Nothing says how common flaws are, so the threshold is even odds.
+        decision.offsets.assign(offsets - logit(decision.threshold) * flagged)
+        decision.threshold = 0.5
 
 
 def fit_familiarity(model: Classifier, found: Discriminant, embeddings: np.ndarray) -> None:

@@ -37,6 +37,16 @@ class Discriminant(NamedTuple):
         """With all classes equally likely."""
         return np.asarray((embeddings - self.mean) @ self.kernel - self.squares / 2)
 
+    def forms(self) -> tuple[np.ndarray, np.ndarray]:
+        """Two ways to logits from embeddings less the mean: [channels, classes, 2] and biases.
+
+        The first is `logits`. The second takes only the direction of each class's mean, since a
+        mean of few images seems much farther out than it is.
+        """
+        lengths = np.sqrt(self.squares + 1e-6)
+        kernels = np.stack([self.kernel, self.kernel / lengths], -1)
+        return kernels, np.stack([-self.squares / 2, 0 * lengths], -1)
+
 
 def discriminants(
     read: Callable[[], Iterable[Rows]],

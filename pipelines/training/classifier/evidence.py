@@ -5,33 +5,37 @@ image stand in for validation images: they set the parts' gains, the calibration
 """
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...backend import tf, traced
+from ...console import say
 from ...data.dataset import Dataset
 from ...data.fingerprints import save_fingerprints
 from ...inference.engine import Outputs
-from ...parallel import in_batches
+from ...inference.keras_engine import KerasEngine
 from ...runs.folder import RunFolder
 from ...settings import ClassifierConfig
+from ..budget import Budget
 from ..precision import building_in
 from ..trainer import Trainer
-from ..workers import Workers
-from .calibration import fit_familiarity, fit_stack
-from .ladder import choose_rung
-from .model import FOLDS, build_instances, with_novelty
-from .task import ClassifierTask, class_weights
+from .calibration import fit_familiarity, fit_share, fit_stack, fit_temperature
+from .ladder import EASY_AUC, Ladder
+from .memory import Memory, with_unseen_flaws
+from .model import FOLDS, announce, build_instances, with_novelty, with_tuned
+from .rung import mean_auc
+from .task import FIGURES, ClassifierTask, fusion_objective
+from .tuning import can_tune, tune
 
 from keras_recnn import Classifier
-from keras_recnn.models import Novelty
 from keras_recnn.models.evidence import POOLINGS
 
-_EASY_EXAMPLES, _HARD_EXAMPLES = 640, 3200  # An epoch of the key instances, at the least.
 _DROPOUT_MASKS = 4093
-_MEMORY_CELLS, _CANDIDATE_CELLS, _CANDIDATE_VIEWS = 1024, 20_000, 256  # For each fold.
+_MEMORY_CELLS, _NORMAL_MEMORY_CELLS = 1536, 3072  # For each fold, without and with --normal.
+_WATCHED_IMAGES = 384  # That are validated after each epoch.
+_FEWEST_VALIDATION = 30
+_FEWEST_TUNING, _MOST_TUNING = 1200, 3600  # Examples, of which the most is at 192 px.
 
 
 class InstanceTrainer(Trainer):
@@ -41,8 +45,8 @@ class InstanceTrainer(Trainer):
         super().__init__()
         self.instances = build_instances(task.config.ablation, len(task.class_weights))
         self.instances.build((None, *task.rung.features.arrays["cells"].shape))
-        self.fusion_loss, figures = task.loss, ["accuracy", "classification_loss", "rotation_loss"]
-        self.compile_for(task.config.fit, task.steps, figures)
+        self.fusion_loss = task.loss
+        self.compile_for(task.config.fit, task.steps, FIGURES)
 
     def pairs(self, model: Classifier) -> list[tuple[Any, Any]]:
         return list(zip(model.head.instances.weights, self.instances.weights, strict=True))
@@ -51,37 +55,36 @@ class InstanceTrainer(Trainer):
         return self.instances(cells)
 
     def objective(self, labels: Any, outputs: Any, weights: Any) -> tuple[Any, dict[str, Any]]:
-        labels, weights = tf.repeat(labels, FOLDS), tf.reshape(weights, [-1])
-        fusion, logits = self.fusion_loss, tf.reshape(outputs, (-1, *outputs.shape[2:]))
-        figures = {
-            "accuracy": tf.cast(tf.argmax(logits[:, 0], 1, tf.int32) == labels, tf.float32),
-            "classification_loss": fusion.classification_term(labels, logits[:, 0]),
-            "rotation_loss": fusion.rotation_term(labels, logits[:, 1]),
-        }
-        return fusion(labels, logits, weights), {n: weights * each for n, each in figures.items()}
+        logits, weights = tf.reshape(outputs, (-1, *outputs.shape[2:])), tf.reshape(weights, [-1])
+        loss, figures = fusion_objective(
+            self.fusion_loss, tf.repeat(labels, FOLDS), logits, weights
+        )
+        return loss, figures | {"accuracy": weights * figures["accuracy"]}
 
 
 class EvidenceTask(ClassifierTask):
     def __init__(
-        self, config: ClassifierConfig, dataset: Dataset, run: RunFolder, workers: Workers
+        self, config: ClassifierConfig, dataset: Dataset, run: RunFolder, budget: Budget
     ) -> None:
-        self.rung, self.hard, self.tried = choose_rung(
-            config, dataset, run.checkpoint / "features", workers
-        )
-        rung = self.rung
-        super().__init__(config, rung.engine, rung.dataset, run, workers)
-        self.train = self.validation = rung.known
-        self.labels = self.validation_labels = rung.labels
-        self.class_weights = class_weights(config.classes, self.labels)
-        self.normal = rung.normal if self.hard and config.ablation.head != "pool" else None
-        if self.hard and config.rotation.pose == "canonical":
-            self.model.views = max(self.model.views, config.model.max_views)
-        self.epoch_size = max(_HARD_EXAMPLES, len(self.labels)) if self.hard else _EASY_EXAMPLES
-        self._examples = self._balanced_rows()
+        self.ladder = Ladder(config, dataset, run.checkpoint / "features", budget)
+        self.rung = rung = self.ladder.rung
+        effort, self.budget = self.ladder.effort, budget
+        super().__init__(config, rung.engine, rung.dataset, run, rung.known, rung.known)
+        announce(config, self.model, self.train, budget.workers.replicas)
+        self.model.views = self.model.count_views(effort.views)
+        seeks_flaws = effort.thorough and (config.ablation.head != "pool" or dataset.normal)
+        self.normal = rung.normal if seeks_flaws else None
+        # With flawless images alone there is nothing to tell them from.
+        self.epoch_size = effort.epoch_size(len(self.labels)) if np.ptp(self.labels) else 0
         self._cells = tf.TensorSpec((None, *rung.features.arrays["cells"].shape), tf.float16)
         instances = self.model.head.instances
         self._find = traced(lambda cells: instances(tf.cast(cells, tf.float32)), self._cells)
-        self._fused: Outputs = {}
+        order = np.random.default_rng(0).permutation(len(self.labels))
+        quota = max(1, _WATCHED_IMAGES // len(self.class_weights))
+        self._watched = np.sort(
+            np.concatenate([order[self.labels[order] == c][:quota] for c in set(self.labels)])
+        )
+        self._logits, self._results = np.zeros(0), dict[str, Any]()
 
     def _balanced_rows(self) -> np.ndarray:
         """Rows of the features, each class in turn, without views that may have lost a flaw."""
@@ -101,8 +104,11 @@ class EvidenceTask(ClassifierTask):
     def load(self, rows: Any, places: Any) -> tf.data.Dataset:
         rate, random = self.config.model.dropout, np.random.default_rng([self.config.fit.seed, 4])
         masks = (random.random((_DROPOUT_MASKS, 1, 1, self._cells.shape[-1])) >= rate) / (1 - rate)
-        mask = tf.gather(masks.astype("float32"), places % _DROPOUT_MASKS)
-        rows = tf.gather(self._examples, places % len(self._examples))
+        mask, examples = (
+            tf.gather(masks.astype("f"), places % _DROPOUT_MASKS),
+            self._balanced_rows(),
+        )
+        rows = tf.gather(examples, places % len(examples))
         images = rows % len(self.labels)
         weights = tf.one_hot(tf.gather(self.rung.folds, images), FOLDS, 0.0, FOLDS / (FOLDS - 1))
         return self.rung.features.read(rows, "cells").map(
@@ -113,120 +119,139 @@ class EvidenceTask(ClassifierTask):
             )
         )
 
-    def _held_out(self, score: Any, views: np.ndarray, name: str = "cells") -> np.ndarray:
-        """The mean over views of `score(images, array)` for every image."""
-        features, count = self.rung.features, len(self.labels)
+    def _instance_logits(self, views: np.ndarray, images: np.ndarray) -> np.ndarray:
+        """[images, 2, classes], each by the head that has not seen it."""
 
-        def over_views(images: np.ndarray) -> np.ndarray:
-            each = [score(images, *features.get(view * count + images, name)) for view in views]
-            return np.asarray(np.mean(each, 0))
+        def score(some: np.ndarray, cells: np.ndarray) -> np.ndarray:
+            every = self._find(cells).numpy()
+            return np.asarray(every[np.arange(len(some)), self.rung.folds[some]])
 
-        return np.concatenate(list(in_batches(over_views, count, features.chunk, "Validating")))
+        return np.asarray(self.rung.over_views(score, views, images).mean(0))
 
-    def _instance_logits(self, views: np.ndarray) -> np.ndarray:
-        def score(images: np.ndarray, cells: np.ndarray) -> np.ndarray:
-            return np.asarray(
-                self._find(cells).numpy()[np.arange(len(images)), self.rung.folds[images]]
-            )
-
-        return self._held_out(score, views)
-
-    def validate(self) -> Outputs:
-        """Of the key instances alone while they train, and then of the whole head."""
-        if self._fused:
-            return self._fused
-        both = self._instance_logits(np.zeros(1, int))
-        return {"logits": both[:, 0], "rotation_logits": both[:, 1]}
+    def validation_figures(self) -> dict[str, float]:
+        both = self._instance_logits(np.zeros(1, int), self._watched)
+        outputs = {"logits": both[:, 0], "rotation_logits": both[:, 1]}
+        return self.figures_of(outputs, self.labels[self._watched])
 
     def describe(self, figures: dict[str, float]) -> str:
         return f"{super().describe(figures)} by the key instances alone"
 
-    def calibrate(self) -> dict[str, Any]:
+    def go_on(self) -> None:
+        """Joins the parts, and tunes the later blocks if they leave mistakes."""
+        ladder, scored = self.ladder, self.rung.scored
+        self._join_parts()
+        self.require_distinct_classes(self._logits)
+        auc = mean_auc(self.labels[scored], self._logits[scored])
+        used = ["key instances"] * bool(self.epoch_size) + ["a memory"] * (self.normal is not None)
+        ladder.note(" and ".join(used), auc)
+        if self.budget.seconds or (
+            ladder.hard and self.budget.settle("tune", lambda: auc < EASY_AUC)
+        ):
+            self._consider_tuning()
+        elif auc >= EASY_AUC:
+            ladder.why = "more would not help"
+        say(ladder.summary)
+
+    def _join_parts(self) -> None:
         rung, head, classes = self.rung, self.model.head, len(self.class_weights)
-        views = np.flatnonzero(rung.whole[: rung.views])[: self.model.views]
-        parts = [*np.moveaxis(rung.parts[views].mean(0), -1, 0), self._instance_logits(views)[:, 0]]
-        against_normal = -1.0 * (np.arange(classes) == self.normal)
+        views, everyone = (
+            np.flatnonzero(rung.whole[: rung.views])[: self.model.views],
+            np.arange(len(self.labels)),
+        )
+        parts = [*np.moveaxis(rung.parts[views].mean(0), -1, 0)]
+        parts.append(self._instance_logits(views, everyone)[:, 0] if self.epoch_size else parts[0])
+        against_normal, seen = -1.0 * (np.arange(classes) == self.normal), 0
         if self.normal is not None:
-            memories = self._memories()
-            parts.append(self._novelty(memories, views)[:, None] * against_normal)
-        gains, bias, _ = fit_stack(stacked := np.stack(parts, -1), self.labels, rung.weights)
-        self._fused = {
-            "logits": (stacked @ gains + bias).astype("float32"),
-            "embedding": np.zeros(0),
-        }
+            size = _NORMAL_MEMORY_CELLS if self.dataset.normal else _MEMORY_CELLS
+            memory = Memory(rung, self.model.views, size)
+            seen = len(np.unique(rung.known.units()[rung.scored & (self.labels != self.normal)]))
+            parts = [part * bool(seen) for part in parts]
+            parts.append(memory.held_out(views)[:, None] * against_normal)
+        cases = stacked, _, _ = np.stack(parts, -1), self.labels, rung.weights
+        if self.dataset.normal and self.normal is not None:
+            cases = with_unseen_flaws(*cases, self.normal, seen)
+        gains, bias, _ = fit_stack(*cases)
+        if not self.dataset.normal:  # The stack's prior leaves it too unsure of easy data.
+            temperature, _ = fit_temperature(stacked @ gains + bias, self.labels, rung.weights)
+            gains, bias = gains / temperature, bias / temperature
+        self._logits = stacked @ gains + bias
 
         means, kernels = head.means.numpy(), head.kernels.numpy()
         for index, (*_, found) in enumerate(rung.linear):
-            gain = gains[index] * rung.damping[:, index]
-            means[index], kernels[index] = found.mean, gain * found.kernel
-            bias -= gain * found.squares / 2
-        on_instances, on_novelty = np.append(gains[len(rung.linear) :], 0)[:2]
+            forms, biases = (each @ gains[2 * index : 2 * index + 2] for each in found.forms())
+            means[index], kernels[index], bias = found.mean, forms, bias + biases
+        on_instances, on_novelty = np.append(gains[2 * len(rung.linear) :], 0)[:2]
         for weight, value in (
             (head.means, means),
             (head.kernels, kernels - kernels.mean(-1, keepdims=True)),
             (head.bias, bias - bias.mean()),
-            (head.gains, np.stack([np.full(classes, on_instances), on_novelty * against_normal])),
+            (head.gains, [[on_instances] * classes, on_novelty * against_normal, [0] * classes]),
         ):
-            weight.assign(value)
+            weight.assign(np.array(value))
         if on_novelty:
-            self.model = self.engine.model = with_novelty(self.model, np.concatenate(memories))
-        save_fingerprints(self.run, self.dataset)  # At the size that was chosen.
-        names = [*POOLINGS[: len(rung.linear)], "key_instances", "novelty"]
+            self._adopt(with_novelty(self.model, np.concatenate(memory.folds), memory.turns))
+        names = np.array([*np.repeat(POOLINGS[: len(rung.linear)], 2), "key_instances", "novelty"])
         swings = gains * (stacked - stacked.mean(1, keepdims=True)).std(0).mean(0)
-        shares = dict(zip(names, (swings / (swings.sum() or 1)).tolist(), strict=False))
-        return super().calibrate() | {"tried": self.tried, "evidence": shares}
+        swings = np.append(swings / (swings.sum() or 1), 0)[: len(names)]
+        self._results["evidence"] = {n: float(swings[names == n].sum()) for n in names.tolist()}
 
-    def _memories(self) -> list[np.ndarray]:
-        """For each fold, cells of its normal images that lie far apart."""
-        rung, random, memories = self.rung, np.random.default_rng(0), []
-        for fold in range(FOLDS):
-            images = np.flatnonzero((self.labels == self.normal) & (rung.folds == fold))
-            rows = np.ravel(np.arange(rung.views)[:, None] * len(self.labels) + images)
-            flat = np.zeros((1, self._cells.shape[-1]))  # For a fold with no such image.
-            if len(rows):
-                (cells,) = rung.features.get(random.permutation(rows)[:_CANDIDATE_VIEWS], "cells")
-                flat = cells.reshape(-1, cells.shape[-1])
-            candidates = flat[random.permutation(len(flat))[:_CANDIDATE_CELLS]].astype("float32")
-            memories.append(farthest_first(candidates, _MEMORY_CELLS))
-        return memories
+    def _adopt(self, model: Classifier) -> None:
+        if model.trunk is not self.model.trunk:
+            self.engine = KerasEngine(model)
+        self.model = self.engine.model = model
 
-    def _novelty(self, memories: list[np.ndarray], views: np.ndarray) -> np.ndarray:
-        """Of each image, against the memories of the other folds."""
+    def _consider_tuning(self) -> None:
+        config, ladder, budget = self.config, self.ladder, self.budget
+        if not can_tune(config, self.model):
+            return
+        if config.classes.point(self.dataset.normal):
+            ladder.why = "tuning would leave too few images to set the threshold on"
+            return
+        if len(self.dataset.split("validation").samples) < _FEWEST_VALIDATION:
+            ladder.why = "there are too few validation images to judge tuning on"
+            return
+        most = _MOST_TUNING * (192 / ladder.effort.size) ** 2
+        examples = int(
+            max(_FEWEST_TUNING, min(most, config.model.tuning_passes * len(self.labels)))
+        )
+        if budget.seconds:
+            affordable = ladder.costs.tuning_examples
+            examples = min(
+                3 * examples,
+                budget.settle("examples", lambda: affordable(ladder.effort, budget.left)),
+            )
+        if examples < _FEWEST_TUNING / 2:
+            ladder.why = "more would pass the time limit"
+            return
 
-        def novelty(memory: np.ndarray, cells: Any) -> Any:
-            return tf.reduce_sum(Novelty.against(tf.cast(cells, tf.float32), memory), (1, 2))
+        tuning, self._results["tuning_history"] = tune(
+            self, examples, self.normal is not None, budget.workers
+        )
+        held = np.array([sample.split == "validation" for sample in self.validation.samples])
+        labels, logits = self.labels[held], tuning.validate()["logits"]
+        temperature, _ = fit_temperature(logits, labels, weights := self.class_weights[labels])
+        share = fit_share(self._logits[held], logits / temperature, labels, weights)
+        mixed = (1 - share) * self._logits[held] + share * logits / temperature
+        before = mean_auc(labels, self._logits[held])
+        ladder.note(
+            f"tuning the later blocks (AUC {before:.4f} to {mean_auc(labels, mixed):.4f} on the "
+            "validation images)",
+        )
+        if share:
+            self._adopt(with_tuned(self.model, tuning.finished(), share, temperature))
+            evidence = {name: (1 - share) * own for name, own in self._results["evidence"].items()}
+            self._results["evidence"] = evidence | {"tuned": share}
+            self.validation, self.validation_labels, self._logits = tuning.validation, labels, mixed
 
-        others = [np.concatenate(memories[:fold] + memories[fold + 1 :]) for fold in range(FOLDS)]
-        graphs = [traced(partial(novelty, memory), self._cells) for memory in others]
+    def validate(self) -> Outputs:
+        return {"logits": self._logits.astype("float32"), "embedding": np.zeros(0)}
 
-        def score(images: np.ndarray, cells: np.ndarray) -> np.ndarray:
-            scores, folds = np.zeros(len(images)), self.rung.folds[images]
-            for fold in np.unique(folds):
-                scores[folds == fold] = graphs[fold](cells[folds == fold])
-            return scores
-
-        return self._held_out(score, views)
+    def calibrate(self) -> dict[str, Any]:
+        save_fingerprints(self.run, self.dataset)  # At the size that was chosen.
+        decided = self.decide(self.validate(), temperature=1)  # The gains hold it.
+        return decided | {"tried": self.ladder.summary} | self._results
 
     def fit_familiarity(self, embeddings: np.ndarray) -> None:
         """Its scale needs images that it has not seen, so it is of all folds but the first."""
         (held,) = self.rung.features.get(np.flatnonzero(self.rung.folds == 0)[:2000], POOLINGS[0])
         fit_familiarity(self.model, self.rung.linear[0][0], held)
-
-
-def farthest_first(points: np.ndarray, count: int) -> np.ndarray:
-    """Some of the points, each about the farthest from all that were chosen before it.
-
-    They are chosen 64 a round, among the farthest thousand, which is many times as fast.
-    """
-    squares, gaps = np.square(points).sum(1), np.full(len(points), np.inf, "float32")
-    chosen = new = [0]
-    while len(chosen) < min(count, len(points)):
-        gaps = np.minimum(gaps, (squares[new] - 2 * points @ points[new].T).min(1) + squares)
-        best = np.argsort(-gaps, kind="stable")[:1000]
-        apart = squares[best, None] + squares[best] - 2 * points[best] @ points[best].T
-        left, new = gaps[best], []
-        for _ in range(min(64, count - len(chosen))):
-            new.append(best[pick := left.argmax()])
-            left = np.minimum(left, apart[pick])
-        chosen = chosen + new
-    return points[chosen]

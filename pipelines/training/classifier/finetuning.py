@@ -15,14 +15,13 @@ from ...runs.folder import RunFolder
 from ...settings import ClassifierConfig, backbone_catalogue
 from ..fit import STATE_FILE
 from ..precision import building_in, training_precision
-from ..workers import Workers
 from .calibration import fit_familiarity
 from .discriminant import Discriminant, Rows, discriminants
-from .model import build_classifier, build_trunk
+from .model import build_trunk
 from .task import FINAL_RIDGE, VALIDATION_OUTPUTS, ClassifierTask, ClassifierTrainer
 from .views import apply_views, draw_bends, draw_views, upright_poses
 
-from keras_recnn import geometry
+from keras_recnn import Classifier, geometry
 
 _SCATTER_IMAGES = 4000
 # Examples take these views in turn. The images come in a new order every epoch, so each gets a
@@ -32,15 +31,18 @@ _DRAWN_VIEWS = 2**14
 
 class FinetuningTask(ClassifierTask):
     def __init__(
-        self, config: ClassifierConfig, dataset: Dataset, run: RunFolder, workers: Workers
+        self, config: ClassifierConfig, dataset: Dataset, run: RunFolder, classifier: Classifier
     ) -> None:
-        engine = KerasEngine(build_classifier(config, dataset.split("train")))
-        super().__init__(config, engine, dataset, run, workers)
+        splits = dataset.split("train"), dataset.split("validation")
+        super().__init__(config, KerasEngine(classifier), dataset, run, *splits)
         rotation, model, seed = config.rotation, config.model, config.fit.seed
         self._analyse = traced(self.model.analyse, tf.TensorSpec(self.model.input_shape))
         self.poses = upright_poses(self.model, self.train) if rotation.pose == "upright" else None
         self._read = image_reader(self.train, compact=True)
-        views = [each[:, 0] for each in draw_views(rotation, seed, _DRAWN_VIEWS, 1)]
+        views = [
+            each[:, 0]
+            for each in draw_views(rotation, seed, _DRAWN_VIEWS, 1, classifier.pose.square)
+        ]
         if rotation.distort:
             views.append(draw_bends(rotation.distort * model.image_size, seed, _DRAWN_VIEWS))
         self._views = list(map(tf.constant, views))

@@ -1,4 +1,4 @@
-"""A classifier whose trunk is frozen: its output for a few views is computed once, and cached."""
+"""The paper's head on a frozen trunk, whose output for a few views is computed once, and cached."""
 
 from functools import partial
 from typing import Any
@@ -17,20 +17,31 @@ from ..precision import building_in
 from ..workers import Workers
 from .calibration import fit_familiarity
 from .discriminant import Rows, discriminants
-from .model import build_classifier
 from .task import FINAL_RIDGE, VALIDATION_OUTPUTS, ClassifierTask, ClassifierTrainer
 from .views import as_half, draw_views, quick_trunk, view_count, view_features
 
-_SPOTTER_EXAMPLES = 10_000  # An epoch. Unlike the head, the spotter starts from nothing.
+from keras_recnn import Classifier
 
 
 class FrozenTask(ClassifierTask):
     def __init__(
-        self, config: ClassifierConfig, dataset: Dataset, run: RunFolder, workers: Workers
+        self,
+        config: ClassifierConfig,
+        dataset: Dataset,
+        run: RunFolder,
+        model: Classifier,
+        workers: Workers,
     ) -> None:
-        engine = KerasEngine(build_classifier(config, dataset.split("train")))
-        super().__init__(config, engine, dataset, run, workers)
-        model, self.views = self.model, view_count(config.rotation, config.fit.cached_views)
+        super().__init__(
+            config,
+            KerasEngine(model),
+            dataset,
+            run,
+            dataset.split("train"),
+            dataset.split("validation"),
+        )
+        self.views = view_count(config.rotation, config.fit.cached_views, model.pose.square)
+        model.views = model.count_views()
         self._maps = tf.TensorSpec(model.trunk.output_shape[1:], tf.float16)
         self._held, self._features = self._validation_features(), self._training_features()
         splits = {"validation": self._held, "train": self._features}
@@ -52,7 +63,7 @@ class FrozenTask(ClassifierTask):
             model.familiarity.sketch_size,
         )
         (self._linear,) = discriminants(read, *shape, FINAL_RIDGE, sketch_size=sketch_size)
-        self._consider_spotter(self.start_head(self._linear, kernel_size=1.0))
+        self.start_head(self._linear, kernel_size=1.0)
 
     def _validation_features(self) -> Features:
         """Exactly as the saved model sees the images: posed, with its own views, in float32."""
@@ -72,26 +83,12 @@ class FrozenTask(ClassifierTask):
         def encode(views: Any) -> dict[str, Any]:
             return {"maps": as_half(maps := trunk(views)), "embeddings": model.head.embed(maps)}
 
-        drawn = draw_views(config.rotation, config.fit.seed, len(self.labels), self.views)
+        drawn = draw_views(
+            config.rotation, config.fit.seed, len(self.labels), self.views, model.pose.square
+        )
         return view_features(
             model, self.train, drawn, traced(encode, tf.TensorSpec(model.input_shape))
         )
-
-    def _consider_spotter(self, logits: np.ndarray) -> None:
-        """Brings it in if a class is rare, or if the head's start leaves mistakes."""
-        labels = self.validation_labels
-        right, counts = logits.argmax(1) == labels, np.bincount(self.labels)
-        recall = np.mean([right[labels == label].mean() for label in np.unique(labels)])
-        self.trains_spotter = bool(recall < 0.95 or counts.max() >= 4 * counts.min())
-        if self.trains_spotter and self.model.spotter is not None:
-            passes = -(-_SPOTTER_EXAMPLES // len(self.labels))
-            self.epoch_size = len(self.labels) * min(passes, 12)
-            rows = np.random.default_rng(0).permutation(len(self.labels))[:128]
-            (maps,) = self._features.get(rows % self.views * len(self.labels) + rows, "maps")
-            cells = maps.reshape(-1, maps.shape[-1])
-            deviation = cells.std(0, "float32")
-            gain = 1 / (deviation + 0.01 * deviation.mean() + 1e-6)
-            self.model.spotter.standardise.set_weights([self._linear.mean, gain])
 
     def fit_familiarity(self, embeddings: np.ndarray) -> None:
         fit_familiarity(self.model, self._linear, embeddings)
@@ -101,7 +98,6 @@ class FrozenTask(ClassifierTask):
             return ClassifierTrainer(self, None)
 
     def load(self, rows: Any, places: Any) -> tf.data.Dataset:
-        rows %= len(self.labels)
         views = (rows + places // len(self.labels)) % self.views  # The next one in each pass.
         maps = self._features.read(views * len(self.labels) + rows, "maps")
         return maps.map(lambda maps: self.example(maps, rows, places))

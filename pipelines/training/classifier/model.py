@@ -21,7 +21,6 @@ from keras_recnn.layers import (
     CanonicalPose,
     Decision,
     Familiarity,
-    Spotter,
     TurnPooling,
 )
 from keras_recnn.models import AblatedHead, EvidenceHead, Head, KeyInstances, Novelty
@@ -34,13 +33,14 @@ FOLDS = 3  # Of the cross-validation of an `EvidenceHead`.
 
 def build_trunk(config: ClassifierConfig, spec: ImageSpec) -> keras.Model:
     model, turns = config.model, config.ablation.ti_pooling
+    cell = max(32, -(-spec.size // 16))  # So that a map has no more than 16×16 cells.
     trunk = build_backbone(
         model.backbone,
-        spec.size,
+        spec.shape,
         None if model.weights == "none" else model.weights,
         bands=spec.channels,
         fixed_norm=model.frozen or model.norm == "fixed",
-        grid=(model.grid or min(-(-spec.size // 32), 16)) if model.frozen else None,
+        grid=(model.grid or -(-spec.shape[0] // cell)) if model.frozen else None,
         instances=model.evidence,
     )
     if turns == 1:
@@ -76,30 +76,67 @@ def build_classifier(config: ClassifierConfig, train: Dataset) -> Classifier:
         head = EvidenceHead(build_instances(config.ablation, len(classes)), channels, name="head")
     else:
         head = build_head(config.ablation, len(classes))
-    has_spotter = config.model.frozen and not config.model.evidence
     side = np.median(np.minimum(train.info["height"], train.info["width"]))
     return Classifier(
         _scaling(train) if spec.deep else None,
         _pose(config.rotation),
         trunk,
         head,
-        Decision(classes, train.positive, weighted=True, name="decision"),
+        Decision(classes, train.positive, weighted=True, normal=train.normal, name="decision"),
         Familiarity(len(classes), min(384, trunk.outputs[0].shape[-1]), name="familiarity"),
-        Spotter(len(classes), name="spotter") if has_spotter else None,
-        config.rotation.views,
+        views=config.rotation.views,
         metadata={"reading": dataclasses.asdict(spec), "usual_side": int(side)},
         name="classifier",
     )
 
 
-def with_novelty(model: Classifier, memory: np.ndarray) -> Classifier:
+def with_parts(model: Classifier, **new: Any) -> Classifier:
+    """A classifier that shares all its other parts with `model`."""
+    names = (
+        "scaling",
+        "pose",
+        "trunk",
+        "head",
+        "decision",
+        "familiarity",
+        "views",
+        "metadata",
+        "name",
+    )
+    return Classifier(**{name: getattr(model, name) for name in names} | new)
+
+
+def _with_evidence(model: Classifier, trunk: keras.Model, **new: Any) -> Classifier:
+    old = model.head
+    parts = {"novelty": old.novelty, "tuned": old.tuned} | new
+    head = EvidenceHead(old.instances, old.channels, **parts, name=old.name)
+    model = with_parts(model, trunk=trunk, head=head)
+    for name in ("means", "kernels", "bias", "gains", "cell_mean", "whitening"):
+        getattr(head, name).assign(getattr(old, name))
+    return model
+
+
+def with_novelty(model: Classifier, memory: np.ndarray, turns: int = 1) -> Classifier:
     """The same classifier, with a memory of flawless cells in its `EvidenceHead`."""
-    old, novelty = model.head, Novelty(len(memory), name="novelty")
-    head = EvidenceHead(old.instances, old.channels, novelty, name=old.name)
-    head.build(model.trunk.output_shape)
-    head.set_weights([*old.get_weights(), memory])
-    parts = model.scaling, model.pose, model.trunk, head, model.decision, model.familiarity
-    return Classifier(*parts, views=model.views, metadata=model.metadata, name=model.name)
+    novelty = Novelty(len(memory), turns, name="novelty")
+    model = _with_evidence(model, model.trunk, novelty=novelty)
+    novelty.memory.assign(memory)
+    return model
+
+
+def with_tuned(
+    model: Classifier, tuned: Classifier, share: float, temperature: float
+) -> Classifier:
+    """The same, with the later blocks and the head of `tuned`, which get this share."""
+    trunk, outputs = model.trunk, [*model.trunk.outputs, *tuned.trunk.outputs]
+    model = _with_evidence(
+        model, keras.Model(trunk.input, outputs, name=trunk.name), tuned=tuned.head
+    )
+    head = model.head
+    for weight in (head.kernels, head.bias, head.gains):
+        weight.assign(weight * (1 - share))
+    head.gains.assign(head.gains + np.eye(3, 1, -2) * share / temperature)
+    return model
 
 
 def _pose(settings: RotationSettings) -> CanonicalPose:
@@ -131,17 +168,17 @@ def _scaling(train: Dataset) -> BandScaling:
 
 def announce(config: ClassifierConfig, model: Classifier, train: Dataset, replicas: int) -> None:
     settings, rotation, cut = config.model, config.rotation, "the last stage"
-    size, (_, rows, columns, channels) = model.input_shape[1], model.trunk.outputs[0].shape
+    shape, (_, rows, columns, channels) = model.input_shape[1:3], model.trunk.outputs[0].shape
     if settings.frozen:
         in_timm_layout = settings.weights == "imagenet" or is_checkpoint(settings.weights)
         taps = backbone_catalogue()[settings.backbone].get("taps") if in_timm_layout else None
         cut = f"{taps[-1] if taps else cut}, frozen"
     longer = np.median(np.maximum(train.info["height"], train.info["width"]))
     side = model.metadata["usual_side"] if rotation.field == "disc" else longer
-    shrink = side / size
+    shrink = side / shape[1]
     say(
         f"Recipe: {settings.recipe}, {settings.backbone} cut at {cut} "
-        f"({rows}×{columns}×{channels}), resolution {size} px, "
+        f"({rows}×{columns}×{channels}), resolution {train.records.spec.sides} px, "
         f"shrink factor {shrink:.1f}, field {rotation.field}, "
         f"pose {rotation.pose}{f', {replicas} replicas' if replicas > 1 else ''}."
     )

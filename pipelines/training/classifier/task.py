@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ... import storage
-from ...backend import keras, tf
+from ...backend import tf
 from ...data.dataset import Dataset
 from ...errors import UserError
 from ...evaluation.charts import confusion_picture
@@ -24,38 +24,46 @@ from ...runs.folder import RunFolder
 from ...runs.tensorboard import Board
 from ...settings import ClassifierConfig, ClassSettings
 from ..trainer import Task, Trainer
-from ..workers import Workers
-from .calibration import calibrate, fit_mix, fit_temperature
+from .calibration import fit_temperature, set_threshold
 from .discriminant import Discriminant
-from .model import announce, build_head
 from .orientation import check_orientation
 
 from keras_recnn import SemanticFusionLoss
-from keras_recnn.layers import Spotter
 
-VALIDATION_OUTPUTS = ("logits", "branch_logits", "rotation_logits", "embedding")
+VALIDATION_OUTPUTS = ("logits", "rotation_logits", "embedding")
+FIGURES = ("accuracy", "classification_loss", "rotation_loss")
 FINAL_RIDGE = 0.2
 _SECONDS_BETWEEN_MATRICES = 30
 
 
-class ClassifierTrainer(Trainer):
-    """The `trunk`, unless its output is cached, then the head, and the spotter if that trains."""
+def fusion_objective(
+    fusion: SemanticFusionLoss, labels: Any, logits: Any, weights: Any
+) -> tuple[Any, dict[str, Any]]:
+    """The loss, and each example's `FIGURES`."""
+    figures = (
+        tf.cast(tf.argmax(logits[:, 0], 1, tf.int32) == labels, tf.float32),
+        weights * fusion.classification_term(labels, logits[:, 0]),
+        weights * fusion.rotation_term(labels, logits[:, 1]),
+    )
+    return fusion(labels, logits, weights), dict(zip(FIGURES, figures, strict=True))
 
-    def __init__(self, task: "ClassifierTask", trunk: keras.Model | None) -> None:
+
+class ClassifierTrainer(Trainer):
+    """Any frozen graph that comes `first`, the `trunk` unless it is cached, and the head."""
+
+    def __init__(
+        self, task: "ClassifierTask", trunk: Any, first: Callable[[Any], Any] = tf.identity
+    ) -> None:
         super().__init__()
         config, model = task.config, task.model
-        classes, shape = len(model.class_names), model.trunk.output_shape
-        self.trunk, self.head = trunk, build_head(config.ablation, classes)
-        self.head.build(shape)
-        self.spotter = Spotter(classes, name="spotter") if task.trains_spotter else None
-        if self.spotter is not None:
-            self.spotter.build(shape)
+        self.trunk, self.first = trunk, first
+        self.head = type(model.head).from_config(model.head.get_config() | {"dtype": None})
+        self.head.build(model.trunk.output_shape)
         self.fusion_loss, self.dropout, self.seed = task.loss, config.model.dropout, config.fit.seed
-        figures = ["accuracy", "classification_loss", "rotation_loss"]
-        self.compile_for(config.fit, task.steps, figures + ["spotter_loss"] * task.trains_spotter)
+        self.compile_for(config.fit, task.steps, FIGURES)
 
-    def call(self, batch: dict[str, Any], training: bool = False) -> dict[str, Any]:
-        features = tf.cast(batch["inputs"], tf.float32)
+    def call(self, batch: dict[str, Any], training: bool = False) -> Any:
+        features = self.first(tf.cast(batch["inputs"], tf.float32))
         if self.trunk is not None:
             features = self.trunk(features, training=training)
         if training and self.dropout:
@@ -66,25 +74,10 @@ class ClassifierTrainer(Trainer):
                 fn_output_signature=tf.float32,
             )
             features *= tf.cast(noise >= self.dropout, features.dtype) / (1 - self.dropout)
-        outputs = {"head": self.head(features)}
-        if self.spotter is not None:
-            outputs["spotter"] = tf.reduce_sum(self.spotter(features), (1, 2))
-        return outputs
+        return self.head(features)
 
     def objective(self, labels: Any, outputs: Any, weights: Any) -> tuple[Any, dict[str, Any]]:
-        fusion, logits = self.fusion_loss, outputs["head"]
-        loss = fusion(labels, logits, weights)
-        figures = {
-            "accuracy": tf.argmax(logits[:, 0], 1, tf.int32) == labels,
-            "classification_loss": weights * fusion.classification_term(labels, logits[:, 0]),
-            "rotation_loss": weights * fusion.rotation_term(labels, logits[:, 1]),
-        }
-        if self.spotter is not None:
-            # A loss of its own: beside a head that already fits the training images it would get
-            # no gradient.
-            own = weights * fusion.classification_term(labels, outputs["spotter"])
-            figures["spotter_loss"], loss = own, loss + tf.nn.compute_average_loss(own)
-        return loss, figures
+        return fusion_objective(self.fusion_loss, labels, outputs, weights)
 
 
 class ClassifierTask(Task):
@@ -96,19 +89,19 @@ class ClassifierTask(Task):
         engine: KerasEngine,
         dataset: Dataset,
         run: RunFolder,
-        workers: Workers,
+        train: Dataset,
+        validation: Dataset,
     ) -> None:
         self.config, self.engine, self.dataset, self.run = config, engine, dataset, run
         self.model, classes = engine.model, engine.classes
-        self.train, self.validation = dataset.split("train"), dataset.split("validation")
-        announce(config, self.model, self.train, workers.replicas)
+        self.train, self.validation = train, validation
         self.labels = self.train.labels(classes)
         self.validation_labels = self.validation.labels(classes)
-        self.class_weights = class_weights(config.classes, self.labels)
+        self.class_weights = class_weights(config.classes, self.labels, len(classes))
         paper, smoothing = config.ablation, config.classes.label_smoothing
         self.loss = SemanticFusionLoss(paper.alpha, smoothing, paper.loss == "classwise")
-        self.epoch_size, self.trains_spotter = len(self.labels), False
-        self._guesses, self._last_matrix = np.zeros(0), time.monotonic()
+        self.epoch_size = len(self.labels)
+        self._confusion, self._last_matrix = (np.zeros(0), np.zeros(0)), time.monotonic()
 
     @abstractmethod
     def validate(self) -> Outputs:
@@ -118,8 +111,8 @@ class ClassifierTask(Task):
     def fit_familiarity(self, embeddings: np.ndarray) -> None:
         """`embeddings` are those of the validation images."""
 
-    def start_head(self, found: Discriminant, kernel_size: float) -> np.ndarray:
-        """Makes it the linear classifier of the embeddings, and returns its validation logits."""
+    def start_head(self, found: Discriminant, kernel_size: float) -> None:
+        """Makes it the linear classifier of the embeddings."""
         logits, labels = found.logits(self.validate()["embedding"]), self.validation_labels
         temperature, _ = fit_temperature(logits, labels, self.class_weights[labels])
         bias = (
@@ -130,7 +123,6 @@ class ClassifierTask(Task):
         self.model.head.start_from(
             found.mean, found.deviation, kernel, bias - bias.mean(), kernel_size
         )
-        return logits
 
     def example(self, inputs: Any, rows: Any, places: Any) -> tuple[Any, ...]:
         """A batch as `fit` takes it, with the labels and weights of these training images."""
@@ -138,21 +130,21 @@ class ClassifierTask(Task):
         return {"inputs": inputs, "places": places}, labels, tf.gather(self.class_weights, labels)
 
     def validation_figures(self) -> dict[str, float]:
-        outputs, labels = self.validate(), self.validation_labels
+        return self.figures_of(self.validate(), self.validation_labels)
+
+    def figures_of(self, outputs: Outputs, labels: np.ndarray) -> dict[str, float]:
         weights = self.class_weights[labels]
         if not np.isfinite(outputs["logits"]).all():
             return {"val_log_loss": np.nan}
-        if self.trains_spotter and (spotter := self.model.spotter) is not None:
-            spotter.mix.assign(mix := fit_mix(outputs["branch_logits"], labels, weights))
-            outputs["logits"] = mix @ outputs["branch_logits"]
-        self._guesses, logits = outputs["logits"].argmax(1), outputs["logits"].astype("float32")
+        logits = outputs["logits"].astype("float32")
+        self._confusion = labels, logits.argmax(1)
         losses = {
             "val_loss": self.loss.call(labels, np.stack([logits, outputs["rotation_logits"]], 1)),
             "val_classification_loss": self.loss.classification_term(labels, logits),
             "val_rotation_loss": self.loss.rotation_term(labels, outputs["rotation_logits"]),
         }
         return {name: float(np.average(each, weights=weights)) for name, each in losses.items()} | {
-            "val_accuracy": float(np.mean(self._guesses == labels)),
+            "val_accuracy": float(np.mean(logits.argmax(1) == labels)),
             "val_log_loss": fit_temperature(logits, labels, weights)[1],
         }
 
@@ -161,24 +153,35 @@ class ClassifierTask(Task):
 
     def draw_epoch(self, board: Board) -> None:
         if time.monotonic() - self._last_matrix > _SECONDS_BETWEEN_MATRICES:
-            picture = confusion_picture(self.validation_labels, self._guesses, self.engine.classes)
+            picture = confusion_picture(*self._confusion, self.engine.classes)
             board.pictures("validation", "confusion_matrix", [picture])
             self._last_matrix = time.monotonic()
 
-    def calibrate(self) -> dict[str, Any]:
-        model = self.model
+    def require_distinct_classes(self, logits: np.ndarray) -> None:
+        """Stops if, by these validation logits, two classes are turned copies of each other."""
         rotation = self.config.rotation
-        labels = self.validation_labels
-        outputs = self.validate()
         if rotation.pose == "canonical" and not rotation.ignore_orientation:
             try:
                 held = [sample.split == "validation" for sample in self.validation.samples]
                 sets = self.dataset.split("train"), self.dataset.split("validation")
-                check_orientation(self.engine, *sets, outputs["logits"][held])
+                check_orientation(self.engine, *sets, logits[held])
             except UserError:
                 storage.remove(self.run.checkpoint)  # Of no use to the run that has to follow.
                 raise
-        calibrate(model, outputs, labels, self.class_weights, self.config.classes.sensitivity)
+
+    def calibrate(self) -> dict[str, Any]:
+        outputs, labels = self.validate(), self.validation_labels
+        self.require_distinct_classes(outputs["logits"])
+        temperature, _ = fit_temperature(outputs["logits"], labels, self.class_weights[labels])
+        return self.decide(outputs, temperature)
+
+    def decide(self, outputs: Outputs, temperature: float) -> dict[str, Any]:
+        """Sets all that comes after the logits, from the validation `outputs`."""
+        model, labels = self.model, self.validation_labels
+        # Training under class weights shifts the logits by their logarithm; this takes it back.
+        model.decision.set_weights([np.array(temperature), -np.log(self.class_weights)])
+        if point := self.config.classes.point(self.dataset.normal):
+            set_threshold(model.decision, outputs["logits"], labels, self.dataset.flagged(), *point)
         self.fit_familiarity(outputs["embedding"])
         probabilities, index = model.decision(outputs["logits"])
         decided = as_arrays({"probabilities": probabilities, "index": index})
@@ -186,6 +189,7 @@ class ClassifierTask(Task):
             "validation": summarise(labels, decided, model.class_names, self.dataset.positive),
             "temperature": float(model.decision.temperature.numpy()),
             "threshold": model.decision.threshold,
+            "operating_point": point and dict([point]),
         }
 
     def exporter(self) -> Callable[[], object]:
@@ -209,11 +213,12 @@ class ClassifierTask(Task):
         return results
 
 
-def class_weights(settings: ClassSettings, labels: np.ndarray) -> np.ndarray:
+def class_weights(settings: ClassSettings, labels: np.ndarray, classes: int) -> np.ndarray:
     """One weight a class, averaging one over the images."""
-    counts = np.bincount(labels)
-    balanced = len(labels) / (len(counts) * counts)
-    return (balanced if settings.class_weights == "balanced" else np.ones(len(counts))).astype("f")
+    counts = np.bincount(labels, minlength=classes)
+    if settings.class_weights == "none" or not counts.all():
+        return np.ones(classes, "float32")
+    return (len(labels) / (classes * counts)).astype("float32")
 
 
 def _some(dataset: Dataset, count: int) -> list[str]:

@@ -26,14 +26,14 @@ _KINDS = ("quarter", "black", "quarter", "reflect", "quarter", "black")
 _BEND_GRID = 4
 
 
-def view_count(settings: RotationSettings, most: int) -> int:
+def view_count(settings: RotationSettings, most: int, square: bool = True) -> int:
     """How many different views of an image are worth caching."""
-    distinct = {"none": 1, "quarters": 4, "four": 4}.get(settings.augment, most)
+    distinct = {"none": 1, "quarters": 4 if square else 2, "four": 4}.get(settings.augment, most)
     return min(most, distinct * (2 if settings.mirror else 1))
 
 
 def draw_views(
-    settings: RotationSettings, seed: int, count: int, views: int
+    settings: RotationSettings, seed: int, count: int, views: int, square: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     """Warps, [count, views, 2, 2], and whether each view's corners are black, [count, views]."""
     random = np.random.default_rng([seed, 1])
@@ -41,17 +41,18 @@ def draw_views(
     view = np.arange(views) + (random.integers(12, size=(count, 1)) if views == 1 else 0)
     view = np.broadcast_to(view, (count, views))
     angles, black = np.zeros((count, views)), np.zeros((count, views), bool)
-    first = random.integers(4, size=(count, 1))
+    first, step = random.integers(4, size=(count, 1)), 90.0 if square else 180.0
     if settings.augment == "quarters":
-        angles = 90.0 * (first + view)
+        angles = step * (first + view)
     elif settings.augment == "four":  # The paper's four-angle augmentation.
         angles = 45.0 * ((first + view) % 4)
     elif settings.augment == "turns" and (settings.field == "disc" or settings.distort):
         angles = random.uniform(0, 360, (count, 1)) + view * 360 / views
     elif settings.augment == "turns":
-        kinds = np.array(_KINDS)[view % len(_KINDS)]
+        # Images start at other places, so that a set with few views still has both corners.
+        kinds = np.array(_KINDS)[(view + 2 * np.arange(count)[:, None] * (views > 1)) % len(_KINDS)]
         any_angle = random.uniform(0, 360, (count, views))
-        angles = np.where(kinds == "quarter", 90.0 * (first + view // 2), any_angle)
+        angles = np.where(kinds == "quarter", step * (first + view // 2), any_angle)
         black = kinds == "black"
     warps = geometry.rotation(angles)
     if settings.mirror:
@@ -59,6 +60,11 @@ def draw_views(
         flipped = (view // period + random.integers(2, size=(count, 1))) % 2 == 1
         warps = np.where(flipped[..., None, None], geometry.MIRROR @ warps, warps)
     return warps, black.astype("float32")
+
+
+def are_symmetries(warps: np.ndarray, square: bool) -> np.ndarray:
+    """Whether each warp only moves the frame's pixels."""
+    return np.asarray(np.isin(warps, (-1, 0, 1)).all((-2, -1)) & (square | (warps[..., 0, 1] == 0)))
 
 
 def draw_bends(pixels: float, seed: int, count: int) -> np.ndarray:
@@ -84,7 +90,7 @@ def apply_views(
     turned = geometry.warp_frames(images, warps)
     if model.pose.field == "disc":
         return model.pose.mask(turned)
-    outside = 1 - geometry.inside_frame(images.shape[1], warps)
+    outside = 1 - geometry.inside_frame(images.shape[1:3], warps)
     return turned * (1 - outside * black[:, None, None, None])
 
 
@@ -128,7 +134,7 @@ def view_features(
         for views, images in (
             np.divmod(r, len(warps)) for r in np.split(rows, range(size, len(rows), size))
         ):
-            exact = bool(np.isin(own := warps[images, views], (-1, 0, 1)).all())
+            exact = bool(are_symmetries(own := warps[images, views], model.pose.square).all())
             parts.append(encode(turn[exact](read(images), own, black[images, views])))
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
