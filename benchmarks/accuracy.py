@@ -1,116 +1,96 @@
-"""Accuracy against time, for keras-recnn and its peers on the same splits.
+"""The default beside a MobileNetV3 fine-tune in timm, on easy sets and on hard ones.
 
-    python benchmarks/accuracy.py --data data --sets ucmerced:3 acrima:3 AID:1
+    python benchmarks/accuracy.py --data data [--sets screw idrid] [--seeds 3]
 
 Each time is a whole process with a cold cache and the weights already downloaded. Ours includes
-calibration, the report and the SavedModel; the peers only train and test. Half of each set is for
-testing, and the peers train on the images that we train on.
+calibration, the report and the SavedModel; the peer only trains and tests. Both learn from the same
+images. The results gather in the scratch folder, so the sets can be run over several calls.
 """
 
+import argparse
 import json
-from collections import defaultdict
 from pathlib import Path
 
 import harness
 import numpy as np
-from matplotlib.figure import Figure
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-OURS, TIMM = "keras-recnn", "timm fine-tune"
+# What `--dataset` is given and the other flags, then the peer's sizes and its number of examples.
+SETS = {
+    "screw": ("screw --test-fraction 0.5 --positive defect", (320, 192), 2400),
+    "magnetic": ("magnetic.csv --test-fraction 0.4", (320, 192), 3200),
+    "blood": ("blood --test-fraction 0.5", (192, 320), 5000),
+    "mirabest": ("mirabest --test-fraction 0.4", (160, 224), 4000),
+    "idrid": ("idrid", (320, 192), 3200),
+    "ucmerced": ("ucmerced --test-fraction 0.5", (192, 256), 5000),
+    "acrima": ("acrima --test-fraction 0.5", (192, 256), 2400),
+    "AID": ("AID --test-fraction 0.5", (192, 160), 20_000),
+}
+OURS = "keras-recnn"
+HEADER = ("set", "seeds", "peer", "AUC", "ratio", "balanced accuracy", "seconds", "our peak memory")
 
 
-def right_answers(table: Path) -> list[bool]:
-    return [row["label"] == row["truth"] for row in harness.read_csv(table)]
+def figures(peer: harness.Cost) -> list[float]:
+    labels, scores = map(np.array, json.loads(peer.output).values())
+    auc = np.mean([roc_auc_score(labels == c, scores[:, c]) for c in np.unique(labels)])
+    return [auc, balanced_accuracy_score(labels, scores.argmax(1)), peer.seconds]
+
+
+def measure(options: argparse.Namespace, work: Path, name: str, seed: int) -> dict[str, list]:
+    """For each method: its AUC, its balanced accuracy and its seconds."""
+    flags, sizes, examples = SETS[name]
+    (source, *others), run = flags.split(), harness.fresh(work / f"{name}-{seed}")
+    data = ("--dataset", options.data / source, *others, "--seed", seed, "--out", run)
+    ours = harness.recnn("train", *data, cache=harness.fresh(work / "cache"))
+    test = json.loads((run / "metrics.json").read_text())["test"]
+    found = {OURS: [test["auc"], test["balanced_accuracy"], ours.seconds, ours.peak_bytes / 2**30]}
+    split, precision = run / "split.csv", {"PEER_FLOAT32": 1} if options.float32 else {}
+    for size in sizes[: options.sizes]:
+        peer = harness.timm(options, "small", split, seed, size, examples, **precision)
+        found[f"MobileNetV3, {size} px{', float32' * options.float32}"] = figures(peer)
+    if name in options.resnet:
+        found["ResNet-50, 224 px"] = figures(harness.timm(options, "finetune", split, seed))
+    return found
+
+
+def rows(name: str, runs: list[dict[str, list]]) -> list[tuple]:
+    """Against the better size of each network, chosen on the test images in the peer's favour."""
+    means = {who: np.mean([run[who] for run in runs], 0) for who in runs[0]}
+    ours, by_network = means.pop(OURS), dict[str, str]()
+    for who in sorted(means, key=lambda who: means[who][0]):
+        by_network[who.partition(",")[0]] = who
+    return [
+        (
+            name,
+            len(runs),
+            who,
+            f"{ours[0]:.4f} ({means[who][0]:.4f})",
+            f"{(1 - ours[0]) / max(1 - means[who][0], 1e-9):.2f}" if ours[0] < 0.999 else "",
+            f"{ours[1]:.1%} ({means[who][1]:.1%})",
+            f"{ours[2]:.0f} ({means[who][2]:.0f})",
+            f"{ours[3]:.1f} GiB",
+        )
+        for who in sorted(by_network.values())
+    ]
 
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument(
-        "--sets", nargs="+", default=["ucmerced:3", "acrima:3", "AID:1"], metavar="NAME:SEEDS"
-    )
-    parser.add_argument(
-        "--keras-on", nargs="*", default=["acrima"], help="sets for the slow stock Keras, one seed"
-    )
+    parser.add_argument("--sets", nargs="*", default=list(SETS), choices=SETS)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--sizes", type=int, default=2, help="how many of its sizes the peer tries")
+    parser.add_argument("--resnet", nargs="*", default=["ucmerced"], help="sets for ResNet-50 too")
+    parser.add_argument("--float32", action="store_true", help="deny the peer bfloat16")
     options = parser.parse_args()
-    work = harness.fresh(options.work / "accuracy")
-    results: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
-    for name, seeds in (each.split(":") for each in options.sets):
-        for seed in range(int(seeds)):
-            run, cache = work / f"{name}-{seed}", harness.fresh(work / "cache")
-
-            def note(who: str, seconds: float, right: list[bool], name: str = name) -> None:
-                results[name][who].append((seconds, right))
-                (work / "results.json").write_text(json.dumps(results))
-                print(f"{name}, {who}: {np.mean(right):.2%} in {seconds:.1f} s", flush=True)
-
-            data = ("--dataset", options.data / name, "--test-fraction", 0.5, "--seed", seed)
-            cost = harness.recnn("train", *data, "--out", run, cache=cache)
-            note(OURS, cost.seconds, right_answers(run / "predictions.csv"))
-            split = run / "split.csv"
-            peers = {
-                TIMM: harness.timm(options, "finetune", split, seed, work / "timm.pt"),
-                "timm frozen + logistic regression": harness.timm(options, "frozen", split),
-            }
-            if name in options.keras_on and seed == 0:
-                peers["stock Keras fine-tune"] = harness.stock_keras("finetune", split, seed)
-            for who, peer in peers.items():
-                note(who, peer.seconds, json.loads(peer.output)["right"])
-            again = harness.recnn("evaluate", run, "--views", 4, cache=cache)
-            four = right_answers(run / "evaluations" / "views-4" / "predictions.csv")
-            note(f"{OURS}, then `evaluate --views 4`", cost.seconds + again.seconds, four)
-    harness.publish(options, "accuracy", harness.table(rows(results)))
-    plot(results, (harness.DOCS / "images" if options.publish else work) / "accuracy-time.png")
-
-
-def rows(results: dict) -> list[tuple]:
-    lines = [
-        (
-            "set",
-            "method",
-            "seeds",
-            "accuracy",
-            "points over timm (95% interval)",
-            "seconds",
-            "timm's time over this",
-        )
-    ]
-    for name, methods in results.items():
-        for who, runs in methods.items():
-            peer = methods[TIMM][: len(runs)]
-            seconds, theirs = (np.mean([time for time, _ in each]) for each in (runs, peer))
-            gaps = [np.subtract(a, b, dtype=int) for (_, a), (_, b) in zip(runs, peer, strict=True)]
-            gap = 100 * np.mean([each.mean() for each in gaps])
-            # Seeds share test images, so count each set's images once and not once a seed.
-            error = 196 * np.concatenate(gaps).std() / np.sqrt(min(2, len(runs)) * len(gaps[0]))
-            paired = "" if who == TIMM else f"{gap:+.2f} ({gap - error:+.2f} to {gap + error:+.2f})"
-            accuracy = np.mean([np.mean(right) for _, right in runs])
-            lines.append(
-                (
-                    name,
-                    who,
-                    len(runs),
-                    f"{accuracy:.2%}",
-                    paired,
-                    f"{seconds:.0f}",
-                    f"{theirs / seconds:.1f}×",
-                )
-            )
-    return lines
-
-
-def plot(results: dict, file: Path) -> None:
-    figure, colours = Figure((3.4 * len(results), 3.8), 110, layout="constrained"), {}
-    panels = figure.subplots(1, len(results), squeeze=False)[0]
-    for axes, (name, methods) in zip(panels, results.items(), strict=True):
-        for who, runs in methods.items():
-            label = None if who in colours else who.replace("`", "")
-            colour = colours.setdefault(who, f"C{len(colours)}")
-            points = [(seconds, 100 * np.mean(right)) for seconds, right in runs]
-            axes.scatter(*zip(*points, strict=True), color=colour, label=label)
-        axes.set(title=name, xlabel="seconds, whole process", ylabel="test accuracy (%)", xlim=0)
-        axes.grid(alpha=0.3)
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
-    file.parent.mkdir(exist_ok=True)
-    figure.savefig(file)
+    work = (options.work / ("accuracy" + "-float32" * options.float32)).absolute()
+    file = work / "results.json"
+    results = json.loads(file.read_text()) if file.exists() else {}
+    for name in options.sets:
+        results[name] = [measure(options, work, name, seed) for seed in range(options.seeds)]
+        file.write_text(json.dumps(results))
+        print(name, results[name], flush=True)
+    table = [row for name in SETS if name in results for row in rows(name, results[name])]
+    harness.publish(options, work.name, harness.table([HEADER, *table]))
 
 
 if __name__ == "__main__":

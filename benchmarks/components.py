@@ -95,7 +95,7 @@ def cached_input(options: argparse.Namespace) -> None:
 def step(options: argparse.Namespace) -> None:
     steps = {
         "keras-recnn, fixed statistics": our_step(),
-        "stock Keras with oneDNN": json.loads(harness.stock_keras("step").output),
+        "stock Keras with oneDNN": json.loads(harness.stock_keras().output),
         "timm, channels-last": json.loads(harness.timm(options, "step").output),
     }
     rows = [("ResNet-50 training, images/s", "float32", "bfloat16")]

@@ -1,17 +1,21 @@
-"""Small planted defects on textures: recall at 2% false alarms.
+"""Small flaws: planted ones on textures, and real ones on screws.
 
-    python benchmarks/defects.py --data ../shared/data
+    python benchmarks/defects.py --data data [planted] [screws] [pooling]
 
-One image in twenty gets one defect, anywhere up to the corners. Crops of one source patch form a
-group, so the test textures are unseen.
+One texture image in twenty gets one defect, anywhere up to the corners. Crops of one source patch
+form a group, so the test textures are unseen. `pooling` does the same with `--head pool`.
 """
 
+import argparse
 import csv
+import json
 from pathlib import Path
 
 import harness
 import numpy as np
 from PIL import Image, ImageDraw
+
+from recnn_pipelines import load_run
 
 SIDE, IMAGES = 224, 2000
 # The grey levels that a defect may have. Every defect is a spot 8 to 14 px wide or a scratch 3 px
@@ -47,14 +51,11 @@ def plant(textures: Path, folder: Path, greys: tuple[int, ...], seed: int) -> Pa
     return folder / "labels.csv"
 
 
-def main() -> None:
-    parser = harness.parser(__doc__)
-    parser.add_argument("--seed", type=int, default=1, help="of the planting")
-    options, extra = parser.parse_known_args()
+def planted(options: argparse.Namespace, *extra: str) -> None:
     rows = [("defects", "test defects", "recall at 2% false alarms", "of those in a corner")]
     for kind, greys in KINDS.items():
         work = harness.fresh(options.work / "defects")
-        table = plant(options.data / "kylberg6", work / "images", greys, options.seed)
+        table = plant(options.data / "kylberg6", work / "images", greys, seed=1)
         corners = {row["image"] for row in harness.read_csv(table) if row["corner"] == "True"}
         arguments = ["--dataset", table, "--positive", "defect", "--test-fraction", 0.5, *extra]
         harness.recnn("train", *arguments, "--out", work / "run", cache=work / "cache")
@@ -65,8 +66,55 @@ def main() -> None:
         caught = scores > np.quantile(scores[~bad], 0.98)
         in_corners = f"{caught[corner].sum()} of {corner.sum()}"
         rows.append((kind, str(bad.sum()), f"{caught[bad].mean():.0%}", in_corners))
-    harness.publish(options, "defects", harness.table(rows))
+    harness.publish(options, "-".join(["defects", *extra[1:]]), harness.table(rows))
+
+
+def pooling(options: argparse.Namespace) -> None:
+    planted(options, "--head", "pool")
+
+
+def pointing(run: Path, masks: Path) -> float:
+    """The share of test flaws whose heat peaks within 3% of the side from their mask."""
+    flawed = [row for row in harness.read_csv(run / "predictions.csv") if row["truth"] != "good"]
+    paths, hits = [Path(row["path"]) for row in flawed], []
+    for path, answer in zip(paths, load_run(run).stream(paths), strict=True):
+        heat = answer.heat.on_image() * (-1 if answer.label == "good" else 1)
+        peak = np.unravel_index(heat.argmax(), heat.shape)
+        flaw = np.argwhere(np.asarray(Image.open(masks / path.name)))
+        hits.append(np.hypot(*(flaw - peak).T).min() <= 0.03 * len(heat))
+    return float(np.mean(hits))
+
+
+def screws(options: argparse.Namespace) -> None:
+    """MVTec's own split, whose training part is all good, with a few of its flawed parts moved in.
+
+    The ten that may move are never tested on.
+    """
+    work, files = harness.fresh(options.work / "screws"), sorted(options.data.glob("screw/*/*"))
+    flawed = [file for file in files if file.parent.name != "good"]
+    movable = np.random.default_rng(0).permutation(np.array(flawed))[:10].tolist()
+    rows = [("training", "AUC", "flaws caught", "false alarms", "heat on the flaw")]
+
+    def add(name: str, run: Path) -> None:
+        test = json.loads((run / "metrics.json").read_text())["test"]
+        on_flaw = pointing(run, options.data / "screw-masks/defect")
+        rates = test["sensitivity"], 1 - test["specificity"], on_flaw
+        rows.append((name, f"{test['auc']:.3f}", *(f"{rate:.0%}" for rate in rates)))
+        print(*rows[-1], flush=True)
+
+    if (half := options.work / "accuracy/screw-0").exists():
+        add("half of all, `--positive defect`", half)
+    for count in (0, 3, 10):
+        with (table := work / f"{count}.csv").open("w", newline="") as stream:
+            (writer := csv.writer(stream)).writerow(("path", "label", "split"))
+            for file in sorted(set(files) - set(movable[count:])):
+                split = "train" if file in movable or file.name.startswith("train") else "test"
+                writer.writerow((file.absolute(), file.parent.name, split))
+        arguments = ("--dataset", table, "--normal", "good", "--lean", "--out", work / f"{count}")
+        harness.recnn("train", *arguments, cache=work / "cache")
+        add(f"320 good and {count} flawed, `--normal good`", work / f"{count}")
+    harness.publish(options, "screws", harness.table(rows))
 
 
 if __name__ == "__main__":
-    main()
+    harness.run_parts(__doc__, planted, screws, pooling)

@@ -84,19 +84,21 @@ def recnn(*arguments: object, cache: Path) -> Cost:
     return timed(sys.executable, "-m", "recnn_pipelines", *arguments, RECNN_CACHE_DIR=cache)
 
 
-def timm(options: argparse.Namespace, *arguments: object) -> Cost:
+def timm(options: argparse.Namespace, *arguments: object, **environment: object) -> Cost:
     python = options.peers / "bin" / "python"
     if not python.exists():
         venv.create(options.peers, with_pip=True)
         requirements = HERE / "peers" / "requirements.txt"
         subprocess.run([python, "-m", "pip", "install", "-r", requirements], check=True)
         timed(python, HERE / "peers" / "timm_peer.py", "download")
-    return timed(python, HERE / "peers" / "timm_peer.py", *arguments, HF_HUB_OFFLINE=1)
+    return timed(
+        python, HERE / "peers" / "timm_peer.py", *arguments, HF_HUB_OFFLINE=1, **environment
+    )
 
 
-def stock_keras(*arguments: object) -> Cost:
+def stock_keras() -> Cost:
     script = HERE / "peers" / "keras_peer.py"
-    return timed(sys.executable, script, *arguments, TF_ENABLE_ONEDNN_OPTS=1)
+    return timed(sys.executable, script, TF_ENABLE_ONEDNN_OPTS=1)
 
 
 def read_csv(file: Path) -> list[dict[str, str]]:

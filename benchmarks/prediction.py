@@ -27,6 +27,8 @@ def main() -> None:
     def ours(model: Path, path: Path) -> float:
         return harness.recnn("predict", model, path, "--csv", table, cache=work / "cache").seconds
 
+    first = next(images.iterdir())
+    converting = ours(options.run, first)
     times = {
         "`recnn predict RUN`": ours(options.run, images),
         "`recnn predict model.onnx`": ours(onnx, images),
@@ -36,13 +38,12 @@ def main() -> None:
     one, four = list(times.values())[-2:]
     rows = [(f"{FILES:,} files", "seconds", "rate over timm's one pass", "over timm's four turns")]
     rows += [(name, f"{t:.1f}", f"{one / t:.1f}×", f"{four / t:.1f}×") for name, t in times.items()]
-    first = next(images.iterdir())
     cold = [
         statistics.median(ours(model, first) for _ in range(3)) for model in (onnx, options.run)
     ]
     start = (
         f"One image from a cold start: {cold[0]:.2f} s with the ONNX file, "
-        f"{cold[1]:.1f} s with the run."
+        f"{cold[1]:.2f} s with the run, and {converting:.0f} s in the run's first call."
     )
     harness.publish(options, "prediction", f"{harness.table(rows)}\n\n{start}")
 

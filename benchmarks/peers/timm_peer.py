@@ -24,6 +24,7 @@ MEAN = 255 * torch.tensor([0.485, 0.456, 0.406])[:, None, None]
 STD = 255 * torch.tensor([0.229, 0.224, 0.225])[:, None, None]
 PROCESSOR = Path("/proc/cpuinfo")
 BFLOAT16 = PROCESSOR.exists() and "avx512_bf16" in PROCESSOR.read_text()
+BFLOAT16 &= "PEER_FLOAT32" not in os.environ
 
 
 def load(paths: list[str], size: int = SIZE) -> torch.Tensor:
@@ -81,14 +82,14 @@ def tune(
     model.eval()
 
 
-def finetune(split_file: str, seed: str, weights_file: str) -> dict:
+def finetune(split_file: str, seed: str) -> dict:
+    """ResNet-50 on the training and validation images."""
     torch.manual_seed(int(seed))
-    _, labels, classes = data = read_split(split_file, "train")
+    _, labels, classes = data = read_split(split_file, "train validation")
     model = create(num_classes=classes)
     tune(model, data, EPOCHS * (len(labels) // BATCH), 2e-4, label_smoothing=0.1)
-    torch.save(model.state_dict(), weights_file)
     images, labels, _ = read_split(split_file, "test")
-    return {"right": (outputs(model, images).argmax(1) == labels).tolist()}
+    return {"labels": labels.tolist(), "probabilities": outputs(model, images).softmax(1).tolist()}
 
 
 def small(split_file: str, seed: str, size: str, examples: str) -> dict:
@@ -103,33 +104,14 @@ def small(split_file: str, seed: str, size: str, examples: str) -> dict:
     return {"labels": labels.tolist(), "probabilities": logits.softmax(1).tolist()}
 
 
-def frozen(split_file: str) -> dict:
-    """Logistic regression on the pooled, standardised third stage, its best for this."""
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-
-    model = create(features_only=True, out_indices=[3]).eval()
-
-    def features(split: str) -> tuple[np.ndarray, np.ndarray]:
-        images, labels, _ = read_split(split_file, split)
-        return outputs(lambda x: model(x)[0].float().mean((2, 3)), images).numpy(), labels.numpy()
-
-    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=300)).fit(
-        *features("train")
-    )
-    test, labels = features("test")
-    return {"right": (probe.predict(test) == labels).tolist()}
-
-
 def predict(folder: str, turns: str, table: str) -> dict:
     """Its speed does not depend on the head's values, so the head is left untrained."""
-    model = create(num_classes=21).eval()
+    model = create(SMALL_MODEL, num_classes=21).eval()
     paths = sorted(map(str, Path(folder).rglob("*.jpg")))
 
     def rows() -> Iterator[list]:
         for start in range(0, len(paths), 128):
-            images = load(paths[start : start + 128])
+            images = load(paths[start : start + 128], 192)
             logits = [outputs(model, images.rot90(k, (2, 3))) for k in range(int(turns))]
             for path, each in zip(
                 paths[start:], torch.stack(logits).mean(0).softmax(1), strict=False
@@ -165,5 +147,5 @@ def download() -> dict:
 
 
 if __name__ == "__main__":
-    jobs = (finetune, small, frozen, predict, step, download)
+    jobs = (finetune, small, predict, step, download)
     print(json.dumps({job.__name__: job for job in jobs}[sys.argv[1]](*sys.argv[2:])))

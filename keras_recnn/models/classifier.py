@@ -69,8 +69,8 @@ class Classifier(Composite):
 
     def count_views(self, asked: int | None = None) -> int:
         """How many views an answer takes: its own or those `asked` for, as far as they can be."""
-        turns = getattr(getattr(self.head, "novelty", None), "turns", 1)
-        return self.pose.distinct(-(-(asked or self.views) // turns) * turns)
+        step = getattr(getattr(self.head, "novelty", None), "views", 1)
+        return self.pose.distinct(-(-(asked or self.views) // step) * step)
 
     def analyse(
         self,

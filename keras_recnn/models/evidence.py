@@ -59,15 +59,15 @@ class Novelty(Layer):
     novelty is the mean of the three largest differences.
 
     Args:
-        turns: more than 1 if the memory holds images only as they were shot. A classifier then
-            needs that many views, to have one in which the light falls as it did.
+        views: a classifier takes at least as many. Only an image's least novel view counts, so with
+            fewer it would seem more novel than those that set the threshold.
 
     Shapes: [batch, height, width, channels] to each cell's share of it, [batch, height, width].
     """
 
-    def __init__(self, size: int, turns: int = 1, **kwargs: Any) -> None:
+    def __init__(self, size: int, views: int = 1, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
-        self.size, self.turns = size, turns
+        self.size, self.views = size, views
 
     def build(self, input_shape: Shape) -> None:
         self.memory = self.add_weight(

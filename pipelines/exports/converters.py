@@ -16,6 +16,8 @@ from .servable import Servable
 from tensorflow.lite.python import schema_py_generated as schema
 from tensorflow.lite.tools import flatbuffer_utils
 
+_ONNX_FLOAT = 1
+
 
 def _function(model: Servable, batch: int | None) -> Any:
     shape = (batch, *model.spec.shape, model.spec.channels)
@@ -25,11 +27,15 @@ def _function(model: Servable, batch: int | None) -> Any:
 def _answers(
     model: Servable, files: Sequence[str], run: Callable[[np.ndarray], Outputs]
 ) -> Iterator[tuple[np.ndarray, Outputs]]:
-    """For each file's image, and for a turn of it."""
+    """For each file's image, for a turn of it, and for the last with missing values."""
+    images = []
     for file in files:
         image = model.spec.prepare(model.spec.open(file))
-        for each in (image, np.rot90(image, 1 if model.spec.aspect == 1 else 2)):
-            yield each, run(np.ascontiguousarray(each[None], "float32"))
+        images += [image, np.rot90(image, 1 if model.spec.aspect == 1 else 2)]
+    holed = image.astype("float32")
+    holed[len(holed) // 2, 1:3] = np.array([[np.nan], [np.inf]])
+    for each in (*images, holed):
+        yield each, run(np.ascontiguousarray(each[None], "float32"))
 
 
 class _Erfc:
@@ -43,14 +49,26 @@ class _Erfc:
         graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
+class _Select:
+    """tf2onnx chooses between floats by multiplying with a mask, which lets NaN through."""
+
+    @classmethod
+    def version_9(cls, graph: Any, node: Any, **options: Any) -> None:
+        from tf2onnx.onnx_opset.controlflow import Select
+
+        node.set_attr("handles_nan", graph.get_dtype(node.output[0]) == _ONNX_FLOAT)
+        Select.version_9(graph, node, **options)
+
+
 def write_onnx(model: Servable, file: Path, files: Sequence[str]) -> float:
     """Returns the largest difference in probability from the Keras model on the images `files`."""
     import onnx  # These take seconds, and LiteRT has no use for them.
-    import tf2onnx
+    import tf2onnx.onnx_opset  # Its own handlers must come first, or they replace ours.
     from tf2onnx.handler import tf_op
 
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
     tf_op("Erfc")(_Erfc)
+    tf_op("SelectV2")(_Select)
     function = _function(model, None)
     converted, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=18)
     onnx.helper.set_model_props(converted, {CARD_KEY: model.card_json})

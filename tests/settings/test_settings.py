@@ -40,7 +40,7 @@ def test_recipes(shapes):
 def test_a_recipe_is_its_values_and_not_its_name(monkeypatch):
     monkeypatch.setitem(RECIPES["classifier"], "digits", RECIPES["classifier"]["fast"])
     renamed = config_of(dataset="aid", recipe="digits", grid=5).flat()
-    assert renamed == config_of(dataset="aid", grid=5).flat() | {"recipe": "digits"}
+    assert renamed == config_of(dataset="aid", recipe="fast", grid=5).flat() | {"recipe": "digits"}
     with pytest.raises(UserError, match="no setting 'frozen'"):
         config_of(frozen=True)
 

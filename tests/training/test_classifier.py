@@ -11,7 +11,8 @@ from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from keras_recnn import geometry
-from recnn_pipelines import UserError, load_run, storage, train
+from recnn_pipelines import UserError, load_run, predict, storage, train
+from recnn_pipelines.data import cache
 from recnn_pipelines.errors import RunError
 from recnn_pipelines.settings import RotationSettings
 from recnn_pipelines.training.classifier.calibration import (
@@ -189,6 +190,10 @@ def test_label_in_the_fifth_band_of_deep_unbalanced_tiles(tmp_path, pretrained):
     assert [a.label == "rough" for a in answers] == [
         a.probabilities["rough"] >= run.metrics()["threshold"] for a in answers
     ]
+    predict(run, tiles[:12], tmp_path / "answers.csv")  # Through ONNX, with the missing values.
+    written = [float(row["rough"]) for row in storage.read_csv(tmp_path / "answers.csv")]
+    np.testing.assert_allclose(written, probabilities(answers)[:, 1], atol=1e-4)
+    assert list(cache.entries("models")[0].content.glob("*.onnx"))
     served = tf.saved_model.load(str(run.saved_model / "1")).signatures
     outputs = served["serving_arrays"](
         tf.constant(np.float32([tifffile.imread(t) for t in tiles[:12]]))

@@ -189,7 +189,7 @@ class EvidenceTask(ClassifierTask):
         ):
             weight.assign(np.array(value))
         if on_novelty:
-            self._adopt(with_novelty(self.model, np.concatenate(memory.folds), memory.turns))
+            self._adopt(with_novelty(self.model, np.concatenate(memory.folds)))
         names = np.array([*np.repeat(POOLINGS[: len(rung.linear)], 2), "key_instances", "novelty"])
         swings = gains * (stacked - stacked.mean(1, keepdims=True)).std(0).mean(0)
         swings = np.append(swings / (swings.sum() or 1), 0)[: len(names)]

@@ -28,7 +28,8 @@ _SMALLER_SIZES = (128, 96)
 
 
 class Ladder:
-    """
+    """Climbs as far as the data and the time call for.
+
     Attributes:
         rung, effort: what has been chosen so far.
         hard: whether cross-validation left mistakes.

@@ -30,8 +30,8 @@ class Memory:
         self.rung, pose, cached = rung, rung.engine.model.pose, rung.as_shot[: rung.views]
         turns, random = 4 if pose.square else 2, np.random.default_rng(0)
         covered = cached.any(0).all() and views % turns == 0
-        self.turns = turns if covered and pose.field == "full" and not pose.mirror else 1
-        wanted = (cached | (self.turns == 1)) & (rung.labels == rung.normal)
+        as_shot = covered and pose.field == "full" and not pose.mirror
+        wanted = (cached | (not as_shot)) & (rung.labels == rung.normal)
         self.folds = []
         for fold in range(FOLDS):
             rows = random.permutation(np.flatnonzero(wanted & (rung.folds == fold)))

@@ -116,9 +116,9 @@ def _with_evidence(model: Classifier, trunk: keras.Model, **new: Any) -> Classif
     return model
 
 
-def with_novelty(model: Classifier, memory: np.ndarray, turns: int = 1) -> Classifier:
+def with_novelty(model: Classifier, memory: np.ndarray) -> Classifier:
     """The same classifier, with a memory of flawless cells in its `EvidenceHead`."""
-    novelty = Novelty(len(memory), turns, name="novelty")
+    novelty = Novelty(len(memory), model.views, name="novelty")
     model = _with_evidence(model, model.trunk, novelty=novelty)
     novelty.memory.assign(memory)
     return model
