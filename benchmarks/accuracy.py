@@ -4,10 +4,11 @@
 
 Each time is a whole process with a cold cache and the weights already downloaded. Ours includes
 calibration, the report and the SavedModel; the peer only trains and tests. Both learn from the same
-images. The results gather in the scratch folder, so the sets can be run over several calls.
+images. The results gather in the scratch folder, and a later call measures only what is missing.
 """
 
 import argparse
+import itertools
 import json
 from pathlib import Path
 
@@ -36,61 +37,62 @@ def figures(peer: harness.Cost) -> list[float]:
     return [auc, balanced_accuracy_score(labels, scores.argmax(1)), peer.seconds]
 
 
-def measure(options: argparse.Namespace, work: Path, name: str, seed: int) -> dict[str, list]:
-    """For each method: its AUC, its balanced accuracy and its seconds."""
-    flags, sizes, examples = SETS[name]
+def measure(options: argparse.Namespace, work: Path, name: str, earlier: list[dict]) -> dict:
+    """For each method, on the next seed: its AUC, its balanced accuracy and its seconds.
+
+    The peer tries both sizes on the first seed, and keeps the one that tested better.
+    """
+    (flags, sizes, examples), seed = SETS[name], len(earlier)
     (source, *others), run = flags.split(), harness.fresh(work / f"{name}-{seed}")
     data = ("--dataset", options.data / source, *others, "--seed", seed, "--out", run)
     ours = harness.recnn("train", *data, cache=harness.fresh(work / "cache"))
     test = json.loads((run / "metrics.json").read_text())["test"]
     found = {OURS: [test["auc"], test["balanced_accuracy"], ours.seconds, ours.peak_bytes / 2**30]}
-    split, precision = run / "split.csv", {"PEER_FLOAT32": 1} if options.float32 else {}
-    for size in sizes[: options.sizes]:
-        peer = harness.timm(options, "small", split, seed, size, examples, **precision)
-        found[f"MobileNetV3, {size} px{', float32' * options.float32}"] = figures(peer)
-    if name in options.resnet:
+    split, peers = run / "split.csv", {f"MobileNetV3, {size} px": size for size in sizes}
+    tested = {
+        who: figures(harness.timm(options, "small", split, seed, size, examples))
+        for who, size in peers.items()
+        if not earlier or who in earlier[0]
+    }
+    found |= [max(tested.items(), key=lambda each: each[1][0])]
+    if name in options.resnet and not earlier:
         found["ResNet-50, 224 px"] = figures(harness.timm(options, "finetune", split, seed))
     return found
 
 
-def rows(name: str, runs: list[dict[str, list]]) -> list[tuple]:
-    """Against the better size of each network, chosen on the test images in the peer's favour."""
-    means = {who: np.mean([run[who] for run in runs], 0) for who in runs[0]}
-    ours, by_network = means.pop(OURS), dict[str, str]()
-    for who in sorted(means, key=lambda who: means[who][0]):
-        by_network[who.partition(",")[0]] = who
-    return [
-        (
-            name,
-            len(runs),
-            who,
-            f"{ours[0]:.4f} ({means[who][0]:.4f})",
-            f"{(1 - ours[0]) / max(1 - means[who][0], 1e-9):.2f}" if ours[0] < 0.999 else "",
-            f"{ours[1]:.1%} ({means[who][1]:.1%})",
-            f"{ours[2]:.0f} ({means[who][2]:.0f})",
-            f"{ours[3]:.1f} GiB",
-        )
-        for who in sorted(by_network.values())
-    ]
+def row(name: str, runs: list[dict], who: str) -> tuple:
+    runs = [run for run in runs if who in run]
+    ours, peer = (np.mean([run[each] for run in runs], 0) for each in (OURS, who))
+    first = runs[0]  # Only this seed is timed, so the others may share the machine.
+    return (
+        name,
+        len(runs),
+        who,
+        f"{ours[0]:.4f} ({peer[0]:.4f})",
+        f"{(1 - ours[0]) / (1 - peer[0]):.2f}" if peer[0] < 0.998 else "",
+        f"{ours[1]:.1%} ({peer[1]:.1%})",
+        f"{first[OURS][2]:.0f} ({first[who][2]:.0f})",
+        f"{ours[3]:.1f} GiB",
+    )
 
 
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--sets", nargs="*", default=list(SETS), choices=SETS)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--sizes", type=int, default=2, help="how many of its sizes the peer tries")
     parser.add_argument("--resnet", nargs="*", default=["ucmerced"], help="sets for ResNet-50 too")
-    parser.add_argument("--float32", action="store_true", help="deny the peer bfloat16")
     options = parser.parse_args()
-    work = (options.work / ("accuracy" + "-float32" * options.float32)).absolute()
+    work = (options.work / "accuracy").absolute()
     file = work / "results.json"
     results = json.loads(file.read_text()) if file.exists() else {}
-    for name in options.sets:
-        results[name] = [measure(options, work, name, seed) for seed in range(options.seeds)]
-        file.write_text(json.dumps(results))
-        print(name, results[name], flush=True)
-    table = [row for name in SETS if name in results for row in rows(name, results[name])]
-    harness.publish(options, work.name, harness.table([HEADER, *table]))
+    for seed, name in itertools.product(range(options.seeds), options.sets):
+        if len(earlier := results.get(name, [])) == seed:
+            results[name] = [*earlier, measure(options, work, name, earlier)]
+            file.write_text(json.dumps(results))
+            print(name, seed, results[name][-1], flush=True)
+    pairs = [(name, who) for name in SETS if name in results for who in results[name][0]]
+    table = [row(name, results[name], who) for name, who in pairs if who != OURS]
+    harness.publish(options, "accuracy", harness.table([HEADER, *table]))
 
 
 if __name__ == "__main__":

@@ -24,7 +24,6 @@ MEAN = 255 * torch.tensor([0.485, 0.456, 0.406])[:, None, None]
 STD = 255 * torch.tensor([0.229, 0.224, 0.225])[:, None, None]
 PROCESSOR = Path("/proc/cpuinfo")
 BFLOAT16 = PROCESSOR.exists() and "avx512_bf16" in PROCESSOR.read_text()
-BFLOAT16 &= "PEER_FLOAT32" not in os.environ
 
 
 def load(paths: list[str], size: int = SIZE) -> torch.Tensor:
