@@ -39,12 +39,20 @@ def child_policy(layer: keras.Layer) -> dict[str, Any]:
     return {"dtype": layer.dtype_policy}
 
 
+def without_dots(name: str) -> str:
+    """A checkpoint's name as that of a layer with weights, in which PyTorch allows no dot."""
+    return name.replace(".", "-")
+
+
 class Layer(keras.Layer):
     """Keeps each argument of its constructor under that name, and is saved with their values.
 
     Keras's own record has only the arguments that were passed, as they were then. It would let a
     new default change a stored model.
     """
+
+    def __init__(self, *, name: str | None = None, **kwargs: Any) -> None:
+        super().__init__(name=name and without_dots(name), **kwargs)
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

@@ -5,10 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers
 
 from ..base import Layer, Shape, Tensor, register
-from .checkpoints import WeightsError
+from .hub import WeightsError
+
+_DEVIATIONS = (0.229, 0.224, 0.225)  # Of ImageNet's colours.
 
 
 @register
@@ -53,6 +56,16 @@ def build(
             layer.trainable = not (fixed_norm and source)
             # Keras's 0.99 or more leaves the statistics far behind on a schedule of a few epochs.
             layer.momentum = 0.9
+        # EfficientNet's own file has deviations in the place of variances. Keras makes up for that
+        # with one more layer, but only if it has downloaded the file itself.
+        is_local_input = isinstance(layer, layers.Normalization) and source not in (None, "keras")
+        if (
+            is_local_input
+            and layer.weights
+            and np.allclose(layer.get_weights()[1], _DEVIATIONS, atol=1e-3)
+        ):
+            layer.adapt_variance.assign(np.square(layer.get_weights()[1]))
+            layer.finalize_state()
     outputs = [network.output]
     if tapped:
         outputs.insert(0, _last_finer_map(network))

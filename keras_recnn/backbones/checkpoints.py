@@ -10,8 +10,9 @@ import keras
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from ..base import Tensor
+from ..base import Tensor, without_dots
 from ..layers import ConvNorm, Linear, PatchConv, PatchTokens, SelfAttention, SqueezeExcite
+from .hub import WeightsError, download
 
 Checkpoint: TypeAlias = dict[str, np.ndarray]
 
@@ -34,10 +35,6 @@ _NORM_NAMES = (
 )
 
 
-class WeightsError(ValueError):
-    """Pretrained weights could not be fetched, read or matched to the backbone."""
-
-
 def normalised_input(size: int | tuple[int, int]) -> tuple[Tensor, Tensor]:
     """An RGB input, 0 to 255, and the same as timm's ImageNet checkpoints expect it."""
     images = keras.Input((size, size, 3) if isinstance(size, int) else (*size, 3))
@@ -51,8 +48,12 @@ def normalised_input(size: int | tuple[int, int]) -> tuple[Tensor, Tensor]:
 def batch_norm(norm: str, name: str) -> keras.Layer:
     """PyTorch's batch normalisation. A "fixed" one is not trained, and keeps its statistics."""
     return keras.layers.BatchNormalization(
-        momentum=0.9, epsilon=1e-5, trainable=norm != "fixed", name=name
+        momentum=0.9, epsilon=1e-5, trainable=norm != "fixed", name=without_dots(name)
     )
+
+
+def layer_norm(epsilon: float, name: str) -> keras.Layer:
+    return keras.layers.LayerNormalization(epsilon=epsilon, name=without_dots(name))
 
 
 def is_checkpoint(source: str) -> bool:
@@ -61,7 +62,7 @@ def is_checkpoint(source: str) -> bool:
 
 def read(source: str) -> Checkpoint:
     """The backbone's tensors. Those of its classifier, which can be most of a file, stay unread."""
-    path = _download(source.removeprefix("hf://")) if source.startswith("hf://") else Path(source)
+    path = download(source.removeprefix("hf://")) if source.startswith("hf://") else Path(source)
     if path.name.lower().endswith(_PICKLED):
         return _read_pickled(path)
     try:
@@ -91,22 +92,6 @@ def _read_pickled(path: Path) -> Checkpoint:
     return {name: each for name, each in named.items() if not _NOT_BACKBONE.search(name)}
 
 
-def _download(repository: str) -> Path:
-    import huggingface_hub  # Slow to import, and only this needs it.
-
-    try:
-        # A copy on disk needs no network, and keeps a resumed run on the same weights.
-        found = huggingface_hub.try_to_load_from_cache(repository, "model.safetensors")
-        if not isinstance(found, str):
-            found = huggingface_hub.hf_hub_download(repository, "model.safetensors")
-    except Exception as error:
-        raise WeightsError(
-            f"The weights {repository} could not be downloaded from the Hugging Face Hub "
-            f"({type(error).__name__}); pass a copy of its model.safetensors as the weights."
-        ) from error
-    return Path(found)
-
-
 def load(
     model: keras.Model,
     checkpoint: Checkpoint,
@@ -127,7 +112,7 @@ def load(
         checkpoint = checkpoint if adapt is None else adapt(checkpoint, model)
         unused = set(checkpoint)
         for layer in model.layers:
-            _fill(layer, name := layer.name, take)
+            _fill(layer, name := layer.name.replace("-", "."), take)
     except (KeyError, ValueError) as error:
         raise WeightsError(
             f"The checkpoint does not fit {model.name}: {name} is missing from it or has another "

@@ -13,7 +13,7 @@ from keras import layers
 
 from ..base import Tensor
 from ..layers import Linear, PatchTokens, SelfAttention
-from .checkpoints import Checkpoint, normalised_input
+from .checkpoints import Checkpoint, layer_norm, normalised_input
 
 PATCH, WIDTH, HEADS, BLOCKS = 14, 384, 6, 12
 
@@ -23,10 +23,10 @@ def encode(pixels: Tensor, blocks: int, disc: bool = False) -> list[Tensor]:
     x, outputs = PatchTokens(WIDTH, PATCH, disc, name="tokens")(pixels), []
     for block in range(blocks):
         name = f"encoder.layer.{block}"
-        y = layers.LayerNormalization(epsilon=1e-6, name=f"{name}.norm1")(x)
+        y = layer_norm(1e-6, f"{name}.norm1")(x)
         y = SelfAttention(WIDTH, HEADS, scaled=True, name=f"{name}.attention")(y)
         x = layers.Add(name=f"{name}.mixed")([x, y])
-        y = layers.LayerNormalization(epsilon=1e-6, name=f"{name}.norm2")(x)
+        y = layer_norm(1e-6, f"{name}.norm2")(x)
         y = Linear(4 * WIDTH, gelu=True, name=f"{name}.mlp.fc1")(y)
         y = Linear(WIDTH, scaled=True, name=f"{name}.mlp.fc2")(y)
         outputs.append(x := layers.Add(name=f"{name}.out")([x, y]))
@@ -38,7 +38,7 @@ def build(size: int, bands: int, norm: str, taps: Sequence[str]) -> tuple[Tensor
     grid = round(size / PATCH)
     if size % PATCH:
         x = layers.Resizing(grid * PATCH, grid * PATCH, name="whole_patches")(x)
-    x = layers.LayerNormalization(epsilon=1e-6, name="layernorm")(encode(x, BLOCKS)[-1])
+    x = layer_norm(1e-6, "layernorm")(encode(x, BLOCKS)[-1])
     x = layers.Cropping1D((1, 0), name="patches")(x)
     return images, [layers.Reshape((grid, grid, WIDTH), name="map")(x)]
 

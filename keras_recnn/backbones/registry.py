@@ -1,21 +1,17 @@
 """Builds the backbones of `catalogue.toml`."""
 
 import importlib
-import tomllib
-from importlib.resources import files
 from pathlib import Path
 
 import keras
 
 from ..layers import BandTriples, GridPooling
 from . import applications, checkpoints, swin
-from .checkpoints import WeightsError
-
-_CATALOGUE = tomllib.loads(files(__package__).joinpath("catalogue.toml").read_text("utf-8"))
+from .hub import CATALOGUE, WeightsError
 
 
 def list_backbones() -> list[str]:
-    return sorted(_CATALOGUE)
+    return sorted(CATALOGUE)
 
 
 def build_backbone(
@@ -48,9 +44,9 @@ def build_backbone(
     Raises:
         WeightsError: if the weights cannot be had or do not fit. They are never left random.
     """
-    if name not in _CATALOGUE:
+    if name not in CATALOGUE:
         raise ValueError(f"`name` needs one of {', '.join(list_backbones())}, but got {name!r}.")
-    entry = _CATALOGUE[name]
+    entry = CATALOGUE[name]
     height, width = (image_size, image_size) if isinstance(image_size, int) else image_size
     if height != width and not entry.get("oblong"):
         raise ValueError(f"`image_size` needs one side for {name}, but got {image_size}.")
@@ -68,6 +64,7 @@ def build_backbone(
         raise WeightsError(f"The backbone {name} cannot take the weights {str(weights)!r}.")
 
     checkpoint = adapt = None
+    taps: list[str] = []
     fine: list[str] = []
     if entry.get("builder") == "swin":
         inputs, maps = swin.build(height, source)
@@ -78,6 +75,10 @@ def build_backbone(
         taps = [cut] if cut else entry.get("taps", []) if grid else []
         fine = entry.get("instances", []) if grid and instances else []
         arguments, size = entry.get("arguments", {}), height if height == width else (height, width)
+        if checkpoint is not None and taps and source != f"hf://{entry.get('hub')}":
+            # A deeper network's checkpoint would fit the first layers.
+            whole = keras.Model(*builder.build(size, 3, norm, [], **arguments), name=name)
+            checkpoints.load(whole, checkpoint, True, adapt)
         inputs, maps = builder.build(size, bands, norm, taps + fine, **arguments)
     else:
         inputs, maps = applications.build(
@@ -90,7 +91,7 @@ def build_backbone(
         outputs = [outputs, GridPooling(2 * grid, True, 2 * columns, name="instances")(finer)]
     model = keras.Model(inputs, outputs, name=name)
     if checkpoint is not None:
-        checkpoints.load(model, checkpoint, not (grid or cut), adapt)
+        checkpoints.load(model, checkpoint, not taps, adapt)
     if model.input_shape[-1] == bands:
         return model
     images = keras.Input((height, width, bands))

@@ -6,7 +6,8 @@ from pathlib import Path
 import keras
 
 from ..base import Tensor
-from .checkpoints import WeightsError, normalised_input
+from .checkpoints import normalised_input
+from .hub import WeightsError, download
 
 # KerasHub passes its window mask under a name that Keras takes for its own kind of mask.
 warnings.filterwarnings("ignore", "Layer 'attn' .* was passed an input with a mask", UserWarning)
@@ -25,7 +26,10 @@ def build(size: int, source: str | None) -> tuple[Tensor, list[Tensor]]:
     if source is None:
         network = SwinTransformerBackbone(shape, 96, (2, 2, 6, 2), (3, 6, 12, 24), 7)
     else:
-        preset = source if source.startswith("hf://") else str(Path(source).absolute().parent)
+        if source.startswith("hf://"):
+            download(repository := source.removeprefix("hf://"), "config.json")
+            source = str(download(repository))
+        preset = str(Path(source).absolute().parent)
         try:
             network = SwinTransformerBackbone.from_preset(preset, image_shape=shape)
         except Exception as error:  # KerasHub raises all kinds for a preset that it cannot use.

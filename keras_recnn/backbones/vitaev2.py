@@ -8,7 +8,7 @@ from keras import layers
 
 from ..base import Tensor
 from ..layers import Linear, PatchConv, SelfAttention
-from .checkpoints import batch_norm, normalised_input
+from .checkpoints import batch_norm, layer_norm, normalised_input
 
 
 class _Stage(NamedTuple):
@@ -51,7 +51,7 @@ def _reduction_cell(x: Tensor, name: str, stage: _Stage, first: bool, norm: str)
         for i in range(stage.dilations)
     ]
     y = layers.Activation("gelu", name=f"{name}.gelu")(layers.Concatenate()(pyramid))
-    y = layers.LayerNormalization(epsilon=1e-5, name=f"{name}.attn.norm1")(y)
+    y = layer_norm(1e-5, f"{name}.attn.norm1")(y)
     y = SelfAttention(
         stage.width, stage.reduction_heads, stage.window, not stage.window, name=f"{name}.attn.attn"
     )(y)
@@ -65,7 +65,7 @@ def _normal_cell(x: Tensor, name: str, stage: _Stage, drop_rate: float, norm: st
     def dropped(branch: Tensor) -> Tensor:
         return layers.Dropout(drop_rate, (None, 1, 1, 1))(branch)
 
-    y = layers.LayerNormalization(epsilon=1e-6, name=f"{name}.norm1")(x)
+    y = layer_norm(1e-6, f"{name}.norm1")(x)
     y = SelfAttention(stage.width, stage.heads, stage.window, name=f"{name}.attn")(y)
     widths = (4 * stage.width, stage.width, stage.width)
     local = _local(x, name, widths, (1, 1, 1), stage.groups, norm)
@@ -85,6 +85,6 @@ def _local(
 
 
 def _mlp(x: Tensor, name: str, expansion: int, epsilon: float) -> Tensor:
-    y = layers.LayerNormalization(epsilon=epsilon, name=f"{name}.norm2")(x)
+    y = layer_norm(epsilon, f"{name}.norm2")(x)
     y = Linear(expansion * x.shape[-1], gelu=True, name=f"{name}.mlp.fc1")(y)
     return Linear(x.shape[-1], name=f"{name}.mlp.fc2")(y)

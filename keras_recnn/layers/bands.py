@@ -9,6 +9,42 @@ from keras import ops
 
 from ..base import Layer, Shape, Tensor, register
 
+# An image's largest value is not above the first once it is normalised, nor in bytes the second.
+_SMALL, _LARGE = 4, 510
+
+
+def _peaks(images: Tensor) -> tuple[Tensor, Tensor]:
+    """The size of each value, with 0 for a missing one, and each image's largest."""
+    sizes = ops.abs(ops.cast(images, "float32"))
+    sizes = ops.where(sizes < 3e38, sizes, 0.0)
+    return sizes, ops.max(sizes, (1, 2, 3))
+
+
+def off_scale(images: Tensor, levels: Sequence[float] | None = None) -> Tensor:
+    """Whether each image is plainly not from 0 to 255, as one from 0 to 1 is.
+
+    For deep images, `levels` are the least that the largest value can be, and the most that the
+    mean can be.
+    """
+    sizes, peak = _peaks(images)
+    if levels is not None:
+        small, large = (peak > 0) & (peak < levels[0]), ops.mean(sizes, (1, 2, 3)) > levels[1]
+        return ops.logical_or(small, large)
+    has_fractions = ops.max(sizes - ops.floor(sizes), (1, 2, 3)) > 0
+    return ops.logical_or(ops.logical_and(peak <= _SMALL, has_fractions), peak > _LARGE)
+
+
+def gain_to_bytes(images: Tensor) -> Tensor:
+    """For each image, [batch, 1, 1, 1]: what brings it to about 0 to 255, if it is far from that.
+
+    It is a power of two, so dividing by it gives back the same values.
+    """
+    peak = ops.stop_gradient(_peaks(images)[1])
+    exponent = ops.cast(ops.ceil(ops.log2(ops.clip(peak, 2.0**-40, 2.0**40))), "int32")
+    gains = ops.take(np.float32(2) ** np.arange(49, -34, -1, dtype="float32"), exponent + 41)
+    is_far = ops.logical_or(ops.logical_and(peak > 0, peak <= _SMALL), peak > _LARGE)
+    return ops.reshape(ops.where(is_far, gains, 1.0), (-1, 1, 1, 1))
+
 
 @register
 class BandScaling(Layer):
@@ -30,7 +66,7 @@ class BandScaling(Layer):
     def call(self, images: Tensor) -> Tensor:
         low, high, fill = np.array([self.low, self.high, self.fill], "float32")
         images = ops.where(ops.abs(images) < 3e38, images, fill)
-        return ops.clip((images - low) * (255 / (high - low)), -255, 510)
+        return ops.clip(ops.multiply(ops.subtract(images, low), 255 / (high - low)), -255, 510)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

@@ -65,25 +65,26 @@ class EdgeDirections(Layer):
         across = _filtered(grey, self.blur, self.slope)
         down = _filtered(grey, self.slope, self.blur)
         # Between counting edges and weighing them by their squared contrast.
-        weight = self.inside * ops.rsqrt(across * across + down * down + 4)
+        weight = ops.multiply(self.inside, ops.rsqrt(across * across + down * down + 4))
         parts = (across * across - down * down, 2 * across * down, across * across + down * down)
         tensor = ops.stack([part * weight for part in parts], 1)
         half = ops.concatenate([self._gather(tensor, window) for window in self.windows], 2)
         # Half a turn on, the same edges lie on the opposite side.
-        both = ops.concatenate([half, half * np.array([1, 1, 1, -1, -1], "float32")], 1)
+        both = ops.concatenate([half, half * ops.array([1.0, 1, 1, -1, -1])], 1)
         return ops.reshape(both, (-1, self.bins, 20))
 
     def _gather(self, tensor: Tensor, window: np.ndarray) -> Tensor:
         local = ops.reshape(_filtered(tensor, window, window), (-1, 3, _SAMPLES**2))
         local = ops.take(local, self.kept, axis=2)
         length = ops.sqrt(ops.sum(ops.square(local[:, :2]), 1, keepdims=True) + 1e-8)
-        energy, limit = local[:, 2], np.cos(np.deg2rad(2 * _WIDTH_DEGREES), dtype="float32")
+        energy, limit = local[:, 2], float(np.cos(np.deg2rad(2 * _WIDTH_DEGREES), dtype="float32"))
+        moments, cos, sin = map(ops.convert_to_tensor, (self.moments, self.cos, self.sin))
         straight, strong = length[:, 0] / (energy + 1e-3), energy / (energy + 3)
         near = ops.relu(ops.matmul(self.doubled, local[:, :2] / length) - limit)
-        values = [(strong * straight**power)[..., None] * self.moments for power in (4, 32)]
+        values = [(strong * straight**power)[..., None] * moments for power in (4, 32)]
         sums = ops.matmul(near, ops.concatenate(values, -1)) / (1 - limit)
         amount, x, y, xx, xy, yy = ops.unstack(ops.reshape(sums, (-1, self.bins // 2, 2, 6)), 6, 3)
-        cos, sin, share = self.cos, self.sin, 1 / (amount + 1)
+        share = 1 / (amount + 1)
         return ops.stack(
             [
                 ops.log(amount + 1),
@@ -156,10 +157,10 @@ class HistogramOfGradients(Layer):
         length = ops.where(flat, 0.0, ops.sqrt(across * across + down * down))
         place = ops.arctan2(down, across) * (_BINS / np.pi)
         distance = ops.abs(
-            ops.mod(place - np.arange(_BINS, dtype="float32") + _BINS / 2, _BINS) - _BINS / 2
+            ops.mod(place - ops.arange(_BINS, dtype=place.dtype) + _BINS / 2, _BINS) - _BINS / 2
         )
         votes = ops.relu(1 - distance) * length
-        cells = ops.average_pool(votes, _CELL, data_format="channels_last")
+        cells = ops.average_pool(votes, _CELL, _CELL, data_format="channels_last")
         corners = (slice(None, -1), slice(1, None))
         blocks = ops.concatenate([cells[:, y, x] for y in corners for x in corners], -1)
         return _unit(ops.minimum(_unit(blocks), 0.2))

@@ -7,6 +7,7 @@ from keras import ops
 
 from .. import geometry
 from ..base import Layer, Shape, Tensor, check_choice, check_map, check_positive, register
+from .bands import gain_to_bytes
 
 NEUTRAL_GREY = 118.0  # About ImageNet's mean, which a pretrained trunk reads as nothing.
 
@@ -35,7 +36,7 @@ class CanonicalPose(Layer):
 
     An oblong frame keeps its shape, so it has only half turns, and no disc.
 
-    Shapes: [batch, height, width, channels], about 0 to 255, in and out. Always float32.
+    Shapes: [batch, height, width, channels], in and out, on any scale. Always float32.
     """
 
     def __init__(
@@ -70,7 +71,8 @@ class CanonicalPose(Layer):
         return self.field == "disc"
 
     def call(self, images: Tensor) -> Tensor:
-        return self.views(images, 1)[0]
+        gain = gain_to_bytes(images)
+        return self.views(images * gain, 1)[0] / gain
 
     def distinct(self, count: int) -> int:
         """How many views `views` gives when asked for `count`."""
@@ -79,8 +81,8 @@ class CanonicalPose(Layer):
     def views(self, images: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """The posed image at `count` evenly spaced turns, and the warp that led to each.
 
-        Returns [batch · count, height, width, channels] and [batch · count, 2, 2], with the views
-        of one image next to each other.
+        The images are from about 0 to 255. Returns [batch · count, height, width, channels] and
+        [batch · count, 2, 2], with the views of one image next to each other.
         """
         count = self.distinct(check_positive("views", count))
         images = self.mask(images)
@@ -109,10 +111,10 @@ class CanonicalPose(Layer):
         _, height, width, channels = images.shape
         levels = ops.cast(ops.clip(images, 0, 255), "int32")
         brightness = ops.reshape(ops.sum(levels, -1) // channels, (-1, 1, height * width))
-        centroid = ops.sum(brightness * self.centroid_weights, -1)
+        centroid = ops.sum(ops.multiply(brightness, self.centroid_weights), -1)
         warps = geometry.symmetries(self.mirror, self.square)
         # Where the centroid lies after each warp: [batch, warps, 2].
-        moved = ops.sum(centroid[:, None, :, None] * warps.astype("int32"), 2)
+        moved = ops.sum(ops.multiply(centroid[:, None, :, None], warps.astype("int32")), 2)
         # Mirroring about the x axis keeps x, so there y has to count too.
         scores = 2 * moved[..., 0] + moved[..., 1] if self.mirror else moved[..., 0]
         tied = ops.cast(scores == ops.max(scores, 1, keepdims=True), "int32")
@@ -133,7 +135,7 @@ class CanonicalPose(Layer):
             return turn
         posed = geometry.warp(ops.mean(images, -1, keepdims=True), turn)
         levels = ops.reshape(posed, (-1, len(self.hand_weights)))
-        hand = ops.sum(ops.cast(levels * self.hand_weights, "int32"), 1)
+        hand = ops.sum(ops.cast(ops.multiply(levels, self.hand_weights), "int32"), 1)
         flip = ops.where(hand < 0, -1.0, 1.0)
         return turn * ops.stack([ops.ones_like(flip), flip], -1)[:, None, :]
 

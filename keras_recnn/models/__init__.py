@@ -3,7 +3,8 @@
 from .ablation import AblatedHead
 from .classifier import Classifier
 from .evidence import EvidenceHead, KeyInstances, Novelty
-from .heads import Head, PoolHead, RECNNHead, add_recnn_head
+from .heads import Head, PoolHead, RECNNHead
+from .plain import RECNNModel, add_recnn_head
 
 __all__ = [
     "AblatedHead",
@@ -14,5 +15,6 @@ __all__ = [
     "Novelty",
     "PoolHead",
     "RECNNHead",
+    "RECNNModel",
     "add_recnn_head",
 ]

@@ -8,6 +8,7 @@ from keras import ops
 
 from ..base import Composite, Tensor, check_positive, register
 from ..layers import BandScaling, CanonicalPose, Decision, Familiarity, Spotter
+from ..layers.bands import off_scale
 from ..layers.pose import NEUTRAL_GREY
 from .evidence import EvidenceHead
 from .heads import Head
@@ -59,7 +60,12 @@ class Classifier(Composite):
         return list(self.decision.class_names)
 
     def call(self, images: Tensor) -> Tensor:
-        return self.analyse(images)["probabilities"]
+        """An image on another scale than the training images gets NaN, as a graph cannot raise."""
+        probabilities = self.analyse(images)["probabilities"]
+        levels = self.metadata.get("reading", {}).get("levels")
+        if self.scaling is not None and levels is None:
+            return probabilities
+        return ops.where(off_scale(images, levels)[:, None], float("nan"), probabilities)
 
     def scale(self, images: Tensor) -> Tensor:
         images = ops.cast(images, "float32")

@@ -112,7 +112,7 @@ def _gap_to_blend(steps: Tensor) -> Tensor:
     products = ops.matmul(steps * scales, ops.swapaxes(steps * scales, 1, 2))
     # The system has a unit diagonal. ONNX and LiteRT have no solver, so its inverse is summed as a
     # geometric series, whose length doubles with each squaring.
-    eye = np.eye(count, dtype="float32")
+    eye = ops.convert_to_tensor(np.eye(count, dtype="float32"))
     power, blend = eye - (products * (1 - eye) + eye) / (count + 1), scales
     for _ in range(15):
         blend, power = blend + ops.matmul(power, blend), ops.matmul(power, power)
@@ -178,7 +178,7 @@ class EvidenceHead(Layer):
     def pooled(self, maps: Sequence[Tensor]) -> list[Tensor]:
         """[batch, channels] for each of `POOLINGS`."""
         coarse = ops.cast(maps[0], "float32")
-        return [self.embed(maps), ops.max(coarse, (1, 2)), ops.sum(coarse * self.centre, (1, 2))]
+        return [self.embed(maps), ops.max(coarse, (1, 2)), ops.sum(ops.multiply(coarse, self.centre), (1, 2))]
 
     def embed(self, maps: Sequence[Tensor]) -> Tensor:
         return ops.mean(ops.cast(maps[0], "float32"), (1, 2))

@@ -50,7 +50,7 @@ class Head(Layer):
         """[batch, channels]: the average of the map that an untrained head classifies."""
         weights = self.resting_weights()
         flat = ops.reshape(ops.cast(features, "float32"), (-1, len(weights), features.shape[-1]))
-        return ops.sum(flat * (weights / weights.sum())[:, None], 1)
+        return ops.sum(ops.multiply(flat, (weights / weights.sum())[:, None]), 1)
 
     def start_from(
         self,
@@ -154,24 +154,3 @@ class PoolHead(Head):
 
     def shares(self, features: Tensor) -> Tensor:
         return self.confidence(self.standardise(features))[:, 0] / self.confidence.turns.shape[1]
-
-
-def add_recnn_head(
-    backbone: keras.Model, num_classes: int, angle_step_degrees: float = 45, dropout: float = 0.2
-) -> keras.Model:
-    """Puts RE-CNN's head on any model that gives a [batch, height, width, channels] map.
-
-    The result returns [batch, 2, classes], as `SemanticFusionLoss` takes it. The class logits are
-    `output[:, 0]`.
-
-    >>> images = keras.Input((32, 32, 3))
-    >>> backbone = keras.Model(images, keras.layers.Conv2D(8, 4, strides=4)(images))
-    >>> add_recnn_head(backbone, num_classes=5).output_shape
-    (None, 2, 5)
-    """
-    if len(backbone.outputs) != 1:
-        raise ValueError(f"`backbone` needs one output, but has {len(backbone.outputs)}.")
-    features = keras.layers.Dropout(dropout, name="recnn_dropout")(backbone.outputs[0])
-    logits = RECNNHead(num_classes, angle_step_degrees, name="recnn_head")(features)
-    inputs = backbone.inputs[0] if isinstance(backbone, keras.Sequential) else backbone.input
-    return keras.Model(inputs, logits, name=f"{backbone.name}_recnn")

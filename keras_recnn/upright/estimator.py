@@ -10,7 +10,7 @@ from keras import ops
 from safetensors import numpy as safetensors
 
 from .. import geometry
-from ..backbones import checkpoints, dinov2
+from ..backbones import checkpoints, dinov2, hub
 from ..base import Composite, Layer, Shape, Tensor, child_policy, register
 from ..layers import CanonicalPose, ContentVotes, EdgeDirections, EdgeVotes
 from ..layers.pose import disc_only
@@ -19,6 +19,7 @@ BINS, IMAGE_SIZE, WITHIN_DEGREES, PASSES = 180, 168, 10, 5
 # DINOv2's last blocks know better what a thing is, and worse which way it points.
 _BLOCKS = 9
 _SURE = 0.9  # Of one pass. Below it, four more vote.
+_BACKBONE = hub.CATALOGUE["dinov2_small"]["hub"]
 
 
 @register
@@ -163,7 +164,7 @@ def _carried_back(logits: Tensor, warps: Tensor) -> Tensor:
     symmetries = geometry.symmetries(True)
     up = geometry.rotation(geometry.circle(BINS))[:, 1]  # Where a photo's "down" points.
     table = np.einsum("bi,sij,cj->sbc", up, symmetries, up).argmax(2)
-    match = ops.sum(warps[:, None] * symmetries, (2, 3))
+    match = ops.sum(ops.multiply(warps[:, None], symmetries), (2, 3))
     index = ops.take(table.astype("int32"), ops.argmax(ops.cast(match > 1.5, "int32"), 1), axis=0)
     return _at_bins(logits, index)
 
@@ -183,7 +184,7 @@ def build_estimator(
     plain = keras.layers.LayerNormalization(epsilon=1e-6, center=False, scale=False, name="norm")
     trunk = keras.Model(images, plain(dinov2.encode(pixels, _BLOCKS, True)[-1]), name="trunk")
     if weights is not None:
-        source = "hf://facebook/dinov2-small" if weights == "imagenet" else str(weights)
+        source = f"hf://{_BACKBONE}" if weights == "imagenet" else str(weights)
         checkpoints.load(trunk, checkpoints.read(source), False, dinov2.adapt)
     trunk.trainable = False
     head = UprightHead(image_size // dinov2.PATCH, name="head")
@@ -195,6 +196,8 @@ def pretrained_estimator(weights: str = "imagenet") -> UprightEstimator:
 
     Its backbone is downloaded from the Hugging Face Hub, unless `weights` names a copy of it.
     """
+    if weights not in ("imagenet", f"hf://{_BACKBONE}"):  # The head was trained on this one file.
+        hub.require_copy_of(_BACKBONE, Path(weights))
     estimator = build_estimator(IMAGE_SIZE, weights)
     tensors = safetensors.load(files(__package__).joinpath("head.safetensors").read_bytes())
     for name, variable in estimator.trained_variables().items():

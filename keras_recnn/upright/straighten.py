@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import keras
 from keras import ops
 
 from .. import geometry
 from ..base import Layer, Shape, Tensor, register
 from ..layers import CanonicalPose
+from ..layers.bands import gain_to_bytes
 from .estimator import UprightEstimator, pretrained_estimator
 
 
@@ -20,6 +22,8 @@ class _WithEstimator(Layer):
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.estimator = pretrained_estimator() if estimator is None else estimator
         self.estimator.trainable = False
+        # Keras compiles for a GPU with XLA, which lacks TensorFlow's warp and its soft resize.
+        self.supports_jit = keras.backend.backend() != "tensorflow"
 
     def estimate(self, images: Tensor) -> dict[str, Tensor]:
         """The estimator's outputs, for the middle squares of photos of any size."""
@@ -43,7 +47,7 @@ class Straighten(_WithEstimator):
         estimator: by default `pretrained_estimator()`. It is frozen.
         min_confidence: a photo that the estimator is less sure of stays as it is.
 
-    Shapes: [batch, height, width, 3 or 1], from 0 to 255, in and out. Always float32.
+    Shapes: [batch, height, width, 3 or 1], in and out, from 0 to 255 or to 1. Always float32.
     """
 
     def __init__(
@@ -59,7 +63,8 @@ class Straighten(_WithEstimator):
             )
 
     def call(self, images: Tensor) -> Tensor:
-        return undo_estimates(images, self.estimate(images), self.min_confidence)
+        found = self.estimate(images * gain_to_bytes(images))
+        return undo_estimates(images, found, self.min_confidence)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

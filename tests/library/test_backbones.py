@@ -9,8 +9,8 @@ from helpers import seeded_checkpoint, shape, write_shapes
 from PIL import Image
 from safetensors.numpy import save_file
 
-from keras_recnn import build_backbone
-from keras_recnn.backbones import WeightsError
+from keras_recnn import build_backbone, pretrained_estimator
+from keras_recnn.backbones import WeightsError, checkpoints
 from recnn_pipelines import export, load_run, train
 from recnn_pipelines.settings import backbone_catalogue
 from recnn_pipelines.storage import read_csv
@@ -154,3 +154,36 @@ def test_weights_that_cannot_be_had_are_an_error(tmp_path, monkeypatch):
     ):
         with pytest.raises(WeightsError):
             build_backbone(name, 128, source)
+
+
+@pytest.mark.download
+def test_a_deeper_networks_checkpoint_does_not_pass_for_its_first_layers(pretrained, tmp_path):
+    tensors = checkpoints.read("hf://timm/resnet18.a1_in1k")
+    save_file(tensors, tmp_path / "own.safetensors")
+    assert build_backbone("resnet18", 64, tmp_path / "own.safetensors", grid=2).output_shape[1] == 2
+    more = {n.replace("4.1.", "4.2."): each for n, each in tensors.items() if "layer4.1." in n}
+    save_file(tensors | more, tmp_path / "deeper.safetensors")
+    with pytest.raises(WeightsError, match="left over"):
+        build_backbone("resnet18", 64, tmp_path / "deeper.safetensors", grid=2)
+
+
+def test_pinned_weights_are_known_by_their_content(tmp_path, monkeypatch):
+    save_file({"x": np.zeros(1, "f")}, other := tmp_path / "model.safetensors")
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: str(other))
+    for load in (lambda: build_backbone("resnet18"), lambda: pretrained_estimator(str(other))):
+        with pytest.raises(WeightsError, match=r"is not the model\.safetensors of"):
+            load()
+
+
+def test_a_local_efficientnet_file_gets_the_scale_of_a_downloaded_one(tmp_path):
+    how = {"include_top": False, "input_shape": (64, 64, 3)}
+    stock = keras.applications.EfficientNetB0(weights=None, **how)
+    norm = next(each for each in stock.layers if isinstance(each, keras.layers.Normalization))
+    norm.set_weights(
+        [np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225]), np.array(0)]
+    )
+    stock.save_weights(file := tmp_path / "notop.weights.h5")
+    network = build_backbone("efficientnet_b0", 64, file).get_layer("network")
+    first = keras.Model(network.input, network.get_layer("stem_conv_pad").input)
+    expected = (IMAGE / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    np.testing.assert_allclose(first(IMAGE), expected, atol=1e-4)

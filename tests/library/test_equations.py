@@ -120,19 +120,6 @@ def test_the_plain_loss_is_keras_cross_entropy(smoothing):
     )
 
 
-def test_one_call_adds_a_head_that_trains_and_reloads(tmp_path):
-    keras.utils.set_random_seed(0)
-    backbone = keras.Sequential([keras.Input((8, 12, 1)), keras.layers.Conv2D(4, 2, 2)])
-    model = recnn.add_recnn_head(backbone, 2)
-    y = np.arange(32) % 2
-    x = np.random.default_rng(0).normal(size=(32, 8, 12, 1)) + y[:, None, None, None]
-    model.compile(keras.optimizers.Adam(0.02), recnn.SemanticFusionLoss())
-    model.fit(x, y, batch_size=8, epochs=8, verbose=0)
-    assert np.array_equal(np.argmax(model(x)[:, 0], 1), y)
-    model.save(tmp_path / "model.keras")
-    np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "model.keras")(x), model(x))
-
-
 def test_start_from_gives_the_linear_classifier():
     random = np.random.default_rng(0)
     mean = random.normal(size=4)

@@ -5,11 +5,11 @@ import doctest
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
+from keras import ops
 
 from keras_recnn import layers, models, upright
 from keras_recnn.backbones.applications import ApplicationPreprocessing
-from keras_recnn.models import heads
+from keras_recnn.models import plain
 from keras_recnn.upright.estimator import UprightHead
 
 MAP, COPIES, PHOTO, TOKENS, EDGES = (6, 6, 4), (3, 4, 6, 2), (42, 42, 3), (10, 6), (180, 20)
@@ -74,6 +74,7 @@ CASES = [
     (models.EvidenceHead, (instances, 4, None, lambda: models.PoolHead(2)), [MAP, MAP, (4, 4, 3)]),
     (layers.CanonicalPose, ("full", True), (6, 10, 3)),
     (models.Classifier, classifier, (6, 6, 3)),
+    (models.RECNNModel, lambda: models.add_recnn_head(trunk(), 2, dropout=0), (6, 6, 3)),
     (UprightHead, (3,), [TOKENS, EDGES]),
     (upright.UprightEstimator, estimator, PHOTO),
     (upright.RotationDetector, (trunk, layers.TemplateLayer), (6, 6, 3)),
@@ -129,21 +130,52 @@ def test_shapes_saving_and_independence_of_the_batch(case, tmp_path):
         *map(keras.tree.flatten, (model.outputs, model(x), reloaded(x), alone)), strict=True
     ):
         assert tuple(whole.shape[1:]) == symbolic.shape[1:]
+        whole, again, one = map(ops.convert_to_numpy, (whole, again, one))
         np.testing.assert_array_equal(again, whole)
         np.testing.assert_allclose(np.float32(one), np.float32(whole[1:2]), rtol=1e-4, atol=1e-5)
 
 
+def gradients(loss, model, x):
+    """Of the inputs and then of the trainable weights, by the backend's own means."""
+    weights, inputs = (
+        model.trainable_variables,
+        list(map(ops.convert_to_tensor, keras.tree.flatten(x))),
+    )
+
+    def of(inputs):
+        return loss(model(keras.tree.pack_sequence_as(x, inputs), training=True))
+
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            value = of(inputs)
+        return map(tf.convert_to_tensor, tape.gradient(value, [*inputs, *weights]))
+    if keras.backend.backend() == "torch":
+        import torch
+
+        inputs = [each.requires_grad_() for each in inputs]
+        return torch.autograd.grad(of(inputs), [*inputs, *(weight.value for weight in weights)])
+    import jax
+
+    def stateless(inputs, values):
+        with keras.StatelessScope(list(zip(weights, values, strict=True))):
+            return of(inputs)
+
+    return keras.tree.flatten(jax.grad(stateless, (0, 1))(inputs, [w.value for w in weights]))
+
+
 @each_case
 def test_gradients_reach_the_input_and_every_weight(case):
+    def loss(outputs):
+        floats = [y for y in keras.tree.flatten(outputs) if "float" in str(y.dtype)]
+        return sum(ops.sum(y * keras.random.normal(y.shape, seed=1)) for y in floats)
+
     model, x = built(case)
-    x = keras.tree.map_structure(tf.constant, x)
-    with tf.GradientTape() as tape:
-        tape.watch(x)
-        outputs = [y for y in keras.tree.flatten(model(x, training=True)) if y.dtype.is_floating]
-        loss = sum(tf.reduce_sum(y * tf.random.stateless_normal(y.shape, (1, 2))) for y in outputs)
     sources = [*keras.tree.flatten(x), *model.trainable_weights]
-    for source, gradient in zip(sources, tape.gradient(loss, sources), strict=True):
-        values = np.asarray(tf.convert_to_tensor(gradient))
+    for source, gradient in zip(sources, gradients(loss, model, x), strict=True):
+        values = ops.convert_to_numpy(gradient)
         assert np.isfinite(values).all() and values.any(), getattr(source, "path", "the input")
 
 
@@ -153,13 +185,15 @@ def test_mixed_precision_is_close_to_float32(case, policy):
     (model, x), (mixed, _) = built(case), built(case, policy)
     assert {weight.dtype for weight in mixed.weights} <= {"float32"}
     for exact, rounded in zip(*map(keras.tree.flatten, (model(x), mixed(x))), strict=True):
-        exact, rounded = (np.asarray(tf.cast(each, tf.float32)) for each in (exact, rounded))
+        exact, rounded = (
+            ops.convert_to_numpy(ops.cast(each, "float32")) for each in (exact, rounded)
+        )
         # bfloat16 keeps eight bits, so a few layers in a row cost about a hundredth.
         assert np.linalg.norm(rounded - exact) <= 0.03 * np.linalg.norm(exact)
 
 
 def test_docstring_examples_run():
-    for module in (heads, layers.recnn):
+    for module in (plain, layers.recnn):
         result = doctest.testmod(module)
         assert result.attempted and not result.failed
 
@@ -167,4 +201,6 @@ def test_docstring_examples_run():
 def test_scaling_fills_what_is_missing():
     scaling = layers.BandScaling([100, 0], [200, 1], [150, 1])
     scaled = scaling(np.float32([[np.nan, 0], [200, -np.inf], [1e30, 0.5]]))
-    np.testing.assert_allclose(scaled, [[127.5, 0], [255, 255], [510, 127.5]], rtol=1e-6)
+    np.testing.assert_allclose(
+        ops.convert_to_numpy(scaled), [[127.5, 0], [255, 255], [510, 127.5]], rtol=1e-6
+    )
