@@ -49,11 +49,14 @@ if "keras" not in sys.modules:
     # oneDNN is off by default on AMD processors, where it doubles the speed too.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Or one process takes all of it.
 with quiet_stderr(), _no_collections():
     import keras
     import tensorflow as tf
 
     tf.config.list_physical_devices()
+# On a GPU, TF32 moves probabilities by about 1e-3, and with them labels away from the exports'.
+tf.config.experimental.enable_tensor_float_32_execution(False)
 if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3":
     for _name in ("tensorflow", "absl"):
         logging.getLogger(_name).setLevel(logging.ERROR)

@@ -1,15 +1,20 @@
 """Atomic writes: a reader, or a run that was killed, finds the old content or the new."""
 
 import csv
+import hashlib
+import io
 import json
 import os
 import re
 import shutil
 import uuid
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
+
+from .errors import UserError
 
 PARTIAL_PREFIX = ".partial-"
 # Text that a spreadsheet would run as a formula, or that already starts with the guard.
@@ -64,8 +69,22 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
+def damaged(path: Path) -> UserError:
+    return UserError(f"{path} is damaged or cut off; restore it from a copy.")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns what a parser raises on a damaged file into one sentence."""
+    try:
+        yield
+    except (ValueError, EOFError, csv.Error, zipfile.BadZipFile) as error:
+        raise damaged(path) from error
+
+
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+    with reading(path):
+        return json.loads(path.read_bytes())
 
 
 def write_rows(stream: TextIO, rows: Iterable[Sequence[Any]]) -> None:
@@ -95,6 +114,26 @@ def unguard(cell: str) -> str:
 
 def read_csv(path: Path) -> list[dict[str, str]]:
     """Reads a table that `write_csv` wrote."""
-    with path.open(encoding="utf-8", errors="surrogateescape", newline="") as stream:
-        header, *rows = ([unguard(cell) for cell in row] for row in csv.reader(stream))
-    return [dict(zip(header, row, strict=True)) for row in rows]
+    with reading(path):
+        text = path.read_bytes().decode("utf-8", "surrogateescape")
+        lines = csv.reader(io.StringIO(text, newline=""))
+        header, *rows = ([unguard(cell) for cell in row] for row in lines)
+        if not text.endswith("\n"):
+            raise EOFError
+        return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def _seal(path: Path) -> int:
+    """A time of change whose microseconds are a checksum of the content."""
+    with path.open("rb") as stream:
+        checksum = int(hashlib.file_digest(stream, "sha256").hexdigest(), 16) % 10**6
+    return path.stat().st_mtime_ns // 10**9 * 10**9 + 1000 * checksum
+
+
+def seal(path: Path) -> None:
+    """Marks a file as this program's own, in a way that any later save undoes."""
+    os.utime(path, ns=(_seal(path),) * 2)
+
+
+def is_sealed(path: Path) -> bool:
+    return path.stat().st_mtime_ns == _seal(path)

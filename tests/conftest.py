@@ -3,7 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
-from recnn_pipelines import backend  # noqa: F401 (starts TensorFlow as the pipelines do)
+if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
+    from recnn_pipelines import backend  # noqa: F401 (starts TensorFlow as the pipelines do)
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

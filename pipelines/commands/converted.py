@@ -14,7 +14,7 @@ from ..inference.predictor import Predictor, load_run
 from ..runs.folder import RunFolder
 
 _CHECKED_IMAGES = 4
-_VERSION = 1  # Raise it whenever a stored model would convert to other answers.
+_VERSION = 2  # Raise it whenever a stored model would convert to other answers.
 
 
 def quickest_predictor(run: Path, files: Sequence[str], views: int | None) -> Predictor:

@@ -57,8 +57,10 @@ def evaluate(
     for note in data.notes:
         say(f"Note: {note}")
 
+    stored = [row["label"] for row in folder.rows("test")]
     differences = {
         f"{manifest.name}-{digest(options)[:6]}": dataset is not None,
+        "corrected": dataset is None and [s.label for s in manifest.samples] != stored,
         "readable": dataset is None and bool(data.problems),
         f"views-{views}": views not in (None, predictor.engine.views),
         f"positive-{positive}": positive not in (None, predictor.engine.positive),

@@ -8,6 +8,11 @@ import numpy as np
 
 from .. import storage
 from ..console import say, show
+from ..data.dataset import open_dataset
+from ..data.fingerprints import seen_by
+from ..data.manifest import Manifest, Sample
+from ..data.preprocess import ImageSpec
+from ..data.sketches import SKETCH_SIZE
 from ..data.sources.folders import read_photos
 from ..errors import UserError, match_name
 from ..evaluation.report import Evaluation, summary
@@ -42,13 +47,14 @@ def evaluate_upright(
     check_settings({"photos": photos, "seed": seed}, StraightenerConfig)
     folder = None if run is None else RunFolder.finished_at(run, StraightenerConfig)
     if dataset is not None:
-        paths = [sample.path for sample in read_photos(Path(dataset)).samples]
+        samples = read_photos(Path(dataset)).samples
     elif folder is not None:
-        paths = [row["path"] for row in folder.rows("test")]
+        samples = [Sample(row["path"], row["label"]) for row in folder.rows("test")]
     else:
         raise UserError("Name a run, or a folder of upright photos with --dataset.")
+    paths = [sample.path for sample in samples]
     if folder is not None and dataset is not None:
-        paths = _unseen(paths, folder)
+        paths = _unseen(samples, folder)
     paths = [
         paths[i] for i in np.sort(np.random.default_rng(seed).permutation(len(paths))[:photos])
     ]
@@ -73,9 +79,11 @@ def results_folder(out: str | os.PathLike[str] | None, run: RunFolder | None, na
     return Path(out)
 
 
-def _unseen(paths: list[str], run: RunFolder) -> list[str]:
-    seen = {os.path.realpath(row["path"]) for row in run.rows("train", "validation", "duplicate")}
-    if not (new := [path for path in paths if os.path.realpath(path) not in seen]):
+def _unseen(samples: list[Sample], run: RunFolder) -> list[str]:
+    photos = open_dataset(Manifest("photos", samples), ImageSpec(2 * SKETCH_SIZE, "disc"))
+    seen = {photos.samples[index].path for index in np.flatnonzero(seen_by(run, photos))}
+    paths = [sample.path for sample in samples]
+    if not (new := [path for path in paths if path not in seen]):
         raise UserError(
             f"The run {run.name} was trained or validated on every one of these photos."
         )

@@ -16,7 +16,7 @@ from ..data.dataset import Dataset, duplicate_notes, open_dataset, size_note
 from ..data.manifest import SPLITS
 from ..data.split import assign_splits
 from ..errors import UserError
-from ..images.decode import displayable
+from ..images.pixels import displayable
 from ..runs.lock import folder_name
 from ..settings import check_settings, resolve
 
@@ -101,7 +101,7 @@ def _contact_sheet(data: Dataset, classes: list[str]) -> Image.Image:
         ImageDraw.Draw(sheet).text((6, top + 36), text, "black", ImageFont.load_default(14))
         spread = np.linspace(0, len(members) - 1, min(_PER_CLASS, len(members)), dtype=int)
         for column, index in enumerate(members[spread]):
-            picture = displayable(spec.open(data.samples[index].path), spec.nodata)
+            picture = displayable(spec.open(data.samples[index].path))
             sheet.paste(
                 ImageOps.pad(picture, (_TILE, _TILE), color="white"),
                 (_NAME_WIDTH + column * step, top),

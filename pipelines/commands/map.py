@@ -1,23 +1,23 @@
 """`recnn map`: a large image or GeoTIFF to a map of classes, a few tiles in memory at a time."""
 
 import colorsys
-import dataclasses
 import json
 import os
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import rasterio
 
 from .. import storage
-from ..console import show, table
-from ..data.preprocess import ImageSpec
-from ..errors import ImageError, UserError, import_extra
-from ..images.decode import Decoded, composite
+from ..console import say, show, table
+from ..data.preprocess import NO_DATA, OTHER_SCALE, ImageSpec
+from ..errors import ImageError, UserError
+from ..images.pixels import Decoded
+from ..images.raster import Raster
 from ..inference.predictor import load_run
 
 NO_CLASS = 65535
@@ -47,15 +47,13 @@ def classify_scene(
         raise UserError(f"There is no scene at {scene}.")
     if min(1 if size is None else size for size in (tile, stride)) < 1:
         raise UserError("--tile and --stride need whole numbers of at least 1.")
-    rasterio = import_extra("rasterio", "geo")
     predictor = load_run(run)
     tile = tile or predictor.engine.usual_side
     stride = stride or tile
     number = {name: index for index, name in enumerate(predictor.classes)}
-    counts: Counter[str] = Counter()
+    counts, off_scale = Counter[str](), list[str]()
 
-    with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES), warnings.catch_warnings():
-        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+    with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES):
         try:
             source = rasterio.open(Path(scene))
         except rasterio.errors.RasterioIOError as error:
@@ -65,19 +63,25 @@ def classify_scene(
             classes = np.full(len(tiles), NO_CLASS, "uint16")
             scores = np.full((2, len(tiles)), np.nan, "float32")
             for cell, answer in enumerate(predictor.stream(tiles, views)):
-                if answer.error and answer.error != _Tiles.EMPTY:
+                if answer.error.startswith(OTHER_SCALE):
+                    off_scale.append(answer.error)
+                elif answer.error not in ("", NO_DATA):
                     raise UserError(f"{scene} cannot be classified: {answer.error}.")
-                if not answer.error:
+                elif not answer.error:
                     classes[cell] = number[answer.label]
                     scores[:, cell] = answer.confidence, answer.unfamiliar_score
                     counts[answer.label] += 1
+            if len(off_scale) > counts.total():
+                raise UserError(f"{scene} cannot be classified: {off_scale[0]}.")
+            if off_scale:
+                say(f"Note: {len(off_scale):,} tiles get no class. Of the first, {off_scale[0]}.")
             profile = {
                 "driver": "GTiff",
                 "height": tiles.rows,
                 "width": tiles.columns,
                 "compress": "deflate",
             }
-            profile |= _georeferencing(rasterio, source, stride)
+            profile |= _georeferencing(source, stride)
 
         with (
             storage.atomic(scores_file) as partial,
@@ -97,7 +101,7 @@ def classify_scene(
     return dict(counts.most_common())
 
 
-def _georeferencing(rasterio: Any, source: Any, stride: int) -> dict[str, Any]:
+def _georeferencing(source: Any, stride: int) -> dict[str, Any]:
     points, crs = source.gcps
     if points:
         moved = [
@@ -105,6 +109,12 @@ def _georeferencing(rasterio: Any, source: Any, stride: int) -> dict[str, Any]:
             for p in points
         ]
         return {"gcps": moved, "crs": crs}
+    if source.rpcs and source.transform.is_identity:  # They count from a pixel's middle.
+        own = source.rpcs.to_dict()
+        for axis in ("line", "samp"):
+            own[f"{axis}_off"] = (own[f"{axis}_off"] + 0.5) / stride - 0.5
+            own[f"{axis}_scale"] /= stride
+        return {"rpcs": rasterio.rpc.RPC(**own)}
     return {"crs": source.crs, "transform": source.transform @ rasterio.Affine.scale(stride)}
 
 
@@ -116,17 +126,14 @@ def _colour(index: int) -> tuple[int, ...]:
 class _Tiles(Sequence[Decoded]):
     """Reads each cell's tile on demand. At the edges a tile slides back into the scene."""
 
-    EMPTY = "no data"
-
     def __init__(self, source: Any, tile: int, stride: int, spec: ImageSpec) -> None:
         self.source, self.tile, self.stride, self.spec = source, tile, stride, spec
         self.rows, self.columns = (-(-length // stride) for length in source.shape)
         self._lock = threading.Lock()
-        roles = [role.name for role in source.colorinterp]
-        if "palette" in roles:
-            raise UserError(f"{source.name} has a palette; convert it to RGB first.")
-        is_spare = source.count in (2, 4) and spec.channels == 3 and spec.bands is None
-        self.has_alpha = is_spare and roles[-1] == "alpha"
+        try:
+            self.raster = Raster(source, source.name, "scene", spec.keeps_alpha)
+        except (ImageError, OSError) as error:
+            raise UserError(f"{source.name} cannot be classified: {error}.") from error
 
     def __len__(self) -> int:
         return self.rows * self.columns
@@ -139,19 +146,10 @@ class _Tiles(Sequence[Decoded]):
             window.append((start, min(length, start + self.tile)))
         with self._lock:
             try:
-                pixels = np.moveaxis(self.source.read(window=tuple(window)), 0, -1)
+                decoded = self.raster.read(tuple(window))
             except OSError as error:
                 raise ImageError(f"it is damaged ({error.__cause__ or error})") from error
-        decoded = Decoded(pixels, "scene", self.source.nodata)
-        if self.has_alpha:
-            if not pixels[..., -1].any():
-                raise ImageError(self.EMPTY)
-            decoded = dataclasses.replace(decoded, pixels=composite(pixels))
-        decoded = self.spec.choose_bands(decoded)
-        valid = decoded.valid(self.spec.nodata)
-        if valid is not None and not valid.any():
-            raise ImageError(self.EMPTY)
-        return decoded
+        return self.spec.read(decoded)
 
 
 def main(**options: Any) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,30 +69,40 @@ def predict(
         storage.write_rows(sys.stdout, rows())
     else:
         storage.write_csv(Path(csv), rows())
+        storage.seal(Path(csv))
     return tally
 
 
 def _check_table(csv: Path) -> None:
-    """An earlier table of predictions may be replaced, but not a table of labels or an image."""
+    """Only a table of predictions may be replaced, and only if nobody has saved it since."""
     if csv.is_dir() or IMAGE_SUFFIXES.search(csv.name):
         raise UserError(f"--csv needs the name of a table, but got {csv}.")
     if csv.exists() and not csv.is_file():
         raise UserError(
             f"--csv needs a regular file, but got {csv}; leave it out to print the table."
         )
-    if csv.is_file():
-        with csv.open("rb") as existing:
-            if existing.read(21) not in (b"", b"path,label,confidence"):
-                raise UserError(
-                    f"{csv} exists and does not hold predictions; choose another --csv."
-                )
+    if csv.is_file() and csv.stat().st_size and not storage.is_sealed(csv):
+        raise UserError(
+            f"{csv} exists, and does not hold predictions just as they were written; choose "
+            "another --csv, or remove it."
+        )
 
 
 def _heatmap_files(files: list[str], folder: Path) -> list[Path]:
     """Mirrors the inputs' folders. The whole name is kept, so `a.jpg` and `a.png` stay apart."""
     absolute = [os.path.abspath(file) for file in files]  # noqa: PTH100
     root = os.path.commonpath([Path(file).parent for file in absolute])
-    return [folder / f"{Path(file).relative_to(root)}.heat.png" for file in absolute]
+    return [
+        folder / Path(file).parent.relative_to(root) / f"{_shortened(Path(file).name)}.heat.png"
+        for file in absolute
+    ]
+
+
+def _shortened(name: str) -> str:
+    """Leaves room for the ending within the 255 bytes of a file's name."""
+    if len(encoded := os.fsencode(name)) <= 240:
+        return name
+    return f"{encoded[:220].decode(errors='ignore')}-{zlib.crc32(encoded):08x}"
 
 
 def main(**options: Any) -> int:

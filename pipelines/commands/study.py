@@ -7,7 +7,7 @@ from typing import Any
 
 from ..console import say, show, table
 from ..data import cache
-from ..data.fingerprints import key_of, key_of_run
+from ..data.fingerprints import began_with
 from ..data.sources import read_source
 from ..errors import match_name
 from ..runs.folder import RunFolder
@@ -89,7 +89,7 @@ def _place(runs: Path, config: ClassifierConfig) -> Path:
     begun = [RunFolder(file.parent) for file in sorted(runs.glob("*/config.json"))]
     alike = [run for run in begun if run.config() == config]
     for run in alike:
-        if not run.fingerprints_file.exists() or key_of_run(run) == key_of(open_classes(config)):
+        if not run.fingerprints_file.exists() or began_with(run, open_classes(config)):
             return run.path
     return runs / cache.digest(config, [run.name for run in alike])[:12]
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import UserError, listing
+from .duplicates import as_copies
 from .manifest import Manifest, Sample
 from .preprocess import ImageSpec
 from .records import Records
@@ -37,7 +38,9 @@ class Dataset:
 
     @property
     def copies(self) -> np.ndarray:
-        return np.asarray(self.records.copies[self.rows])
+        """A label for each sample, shared by the copies of one picture."""
+        labels = [sample.label for sample in self.samples]
+        return as_copies(self.records.families[self.rows], labels)
 
     def labels(self, classes: list[str]) -> np.ndarray:
         number = {name: index for index, name in enumerate(classes)}
@@ -60,6 +63,7 @@ class Dataset:
         """The same samples, resized to another side."""
         spec = dataclasses.replace(self.records.spec, size=size)
         records = Records(self.records.paths, spec, self.name)
+        records.families = self.records.families  # Which the split was made by.
         return dataclasses.replace(self, records=records)
 
     def split(self, *names: str) -> "Dataset":

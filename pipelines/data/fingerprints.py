@@ -1,5 +1,7 @@
 """What a run keeps of its images, to know them again under any name, turn or re-save."""
 
+from contextlib import suppress
+
 import numpy as np
 import xxhash
 
@@ -8,66 +10,74 @@ from ..errors import ImageError
 from ..runs.folder import RunFolder
 from . import cache
 from .dataset import Dataset
-from .duplicates import find_copies
+from .duplicates import as_copies, find_families
+from .preprocess import ImageSpec
+from .sketches import SKETCH_SIZE, describe
 
-_KEPT = np.dtype([("fingerprint", "u8"), ("contrast", "f4")])
-
-
-def _described(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    kept = dataset.info[["fingerprint", "contrast"]].astype(_KEPT)
-    return kept, dataset.records.thumbnails[dataset.rows]
+Described = tuple[np.ndarray, np.ndarray, np.ndarray]  # As `find_families` takes it.
+_NAMES = ("fingerprints", "sketches", "aspects")
 
 
-def _stored(run: RunFolder) -> tuple[np.ndarray, np.ndarray]:
-    with np.load(run.fingerprints_file) as file:
-        return file["facts"], file["thumbnails"]
+def _described(dataset: Dataset) -> Described:
+    records, rows = dataset.records, dataset.rows
+    return dataset.info["fingerprint"], records.sketches[rows], records.aspects[rows]
+
+
+def _stored(run: RunFolder) -> dict[str, np.ndarray]:
+    with storage.reading(run.fingerprints_file), np.load(run.fingerprints_file) as file:
+        return dict(file)
 
 
 def save_fingerprints(run: RunFolder, dataset: Dataset) -> None:
     """One entry for each row of `split.csv`."""
     with storage.atomic(run.fingerprints_file) as partial:
-        info, thumbnails = _described(dataset)
-        np.savez(partial, thumbnails=thumbnails, facts=info)
-
-
-def _key(info: np.ndarray, thumbnails: np.ndarray, labels: list[tuple[str, ...]]) -> str:
-    # A fingerprint is the same for a turned image, and a thumbnail is not.
-    images = xxhash.xxh3_128_digest(info["fingerprint"].tobytes() + thumbnails.tobytes())
-    return cache.digest(images, labels)
+        fingerprints, sketches, aspects = _described(dataset)
+        np.savez(partial, fingerprints=fingerprints, sketches=sketches, aspects=aspects)
 
 
 def key_of(dataset: Dataset) -> str:
     """Changes with any image, label, group or split, and not with where the files lie."""
-    return _key(*_described(dataset), [sample[1:] for sample in dataset.samples])
+    fingerprints, sketches, _ = _described(dataset)
+    # A fingerprint is the same for a turned image, and a sketch is not.
+    images = xxhash.xxh3_128_digest(fingerprints.tobytes() + sketches.tobytes())
+    return cache.digest(images, [sample[1:] for sample in dataset.samples])
 
 
-def key_of_run(run: RunFolder) -> str:
-    """`key_of` the data that the run began with."""
+def began_with(run: RunFolder, dataset: Dataset) -> bool:
+    """Whether the run has these images, labels, groups and splits."""
     if key := run.record()["data"].get("digest"):  # Its fingerprints may be of a later size.
-        return str(key)
-    rows = storage.read_csv(run.split_file)
-    return _key(*_stored(run), [(row["label"], row.get("group", ""), row["split"]) for row in rows])
+        return bool(key == key_of(dataset))
+    stored, (fingerprints, sketches, _) = _stored(run), _described(dataset)
+    rows = [(row["label"], row.get("group", ""), row["split"]) for row in run.rows()]
+    if rows != [sample[1:] for sample in dataset.samples]:
+        return False
+    # Formats 1 and 2 kept thumbnails of 8×8 instead of sketches.
+    small = sketches.reshape(len(rows), 8, SKETCH_SIZE // 8, 8, -1).mean((2, 4))
+    turns = [np.rot90(side, k, (1, 2)) for side in (small, small[:, ::-1]) for k in range(4)]
+    fits = np.array([(each * stored["thumbnails"]).sum((1, 2)) for each in turns])
+    unturned = fits[0] >= fits.max(0) - 0.05 * np.abs(fits.max(0))
+    return bool((stored["facts"]["fingerprint"] == fingerprints).all() and unturned.all())
+
+
+def _learnt_from(run: RunFolder, spec: ImageSpec) -> tuple[Described, list[str]]:
+    rows, stored = run.rows(), _stored(run)
+    used = np.flatnonzero([row["split"] in ("train", "validation") for row in rows])
+    if len(stored.get("fingerprints", stored.get("facts", ()))) != len(rows):
+        raise storage.damaged(run.split_file)
+    labels = [rows[index]["label"] for index in used]
+    if "sketches" in stored:
+        return tuple(stored[name][used] for name in _NAMES), labels  # type: ignore[return-value]
+    # Formats 1 and 2 have no sketches, so they are made from the files that are still there.
+    sketches = np.zeros((len(used), SKETCH_SIZE, SKETCH_SIZE), "int8")
+    for sketch, index in zip(sketches, used, strict=True):
+        with suppress(ImageError):
+            sketch[:] = describe(spec.resized(spec.open(rows[index]["path"], spec.size)))[1]
+    return (stored["facts"]["fingerprint"][used], sketches, np.ones(len(used))), labels
 
 
 def seen_by(run: RunFolder, dataset: Dataset) -> np.ndarray:
-    """Whether each image is a copy of one that the run was trained or validated on.
-
-    Exact copies are known by their hash. A re-saved one is confirmed against the run's own file,
-    and so only while that is still there.
-    """
-    rows = storage.read_csv(run.split_file)
-    used = np.flatnonzero([row["split"] in ("train", "validation") for row in rows])
-    pairs = zip(_stored(run), _described(dataset), strict=True)
-    info, thumbnails = (np.concatenate([theirs[used], ours]) for theirs, ours in pairs)
-    spec = dataset.records.spec
-
-    def read(index: int) -> np.ndarray | None:
-        if index >= len(used):
-            return dataset.records.pixels(dataset.rows[index - len(used)])
-        try:
-            return spec.resized(spec.open(rows[used[index]]["path"]))
-        except ImageError:
-            return None
-
-    copies = find_copies(info, thumbnails, read)
-    return np.isin(copies[len(used) :], copies[: len(used)])
+    """Whether each image is a copy of one that the run was trained or validated on."""
+    theirs, labels = _learnt_from(run, dataset.records.spec)
+    both = [np.concatenate(pair) for pair in zip(theirs, _described(dataset), strict=True)]
+    copies = as_copies(find_families(*both), [*labels, *[None] * len(dataset.samples)])
+    return np.isin(copies[len(labels) :], copies[: len(labels)])

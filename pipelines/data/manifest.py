@@ -1,5 +1,6 @@
 """What every source becomes: a list of image files with labels."""
 
+import functools
 import os
 import re
 import unicodedata
@@ -14,13 +15,14 @@ PathLike = str | os.PathLike[str]
 
 MAX_IMAGES = 5_000_000
 SPLITS = ("train", "validation", "test")
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
+_SPLIT_WORDS = {
+    "train": "train(ing|val)?",
+    "validation": "val(id(at(e|ion))?)?|dev",
+    "test": "test(ing)?|eval(uation)?|h[eo]ldout",
 }
 IMAGE_SUFFIXES = re.compile(
-    r"\.(jpe?g|jpe|jfif|png|g?tiff?|bmp|webp|gif|hei[cf]|dcm|dicom|p[bgp]m)$", re.IGNORECASE
+    r"\.(jpe?g|jpe|jfif|png|g?tiff?|bmp|webp|gif|hei[cf]|avif|jp2|j2[ck]|jp[fx]|dcm|dicom|p[bgp]m)$",
+    re.IGNORECASE,
 )
 _CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "icon\r", "@eadir"}
 # Files that often lie beside images. Anything else is tried, and reported if it is no image.
@@ -57,6 +59,22 @@ class Manifest:
 def fold(text: str) -> str:
     """Text for matching: letter case, stray spaces and the way accents are stored do not count."""
     return unicodedata.normalize("NFC", " ".join(text.split())).casefold()
+
+
+def words_in(name: str) -> list[str]:
+    """In lower case: `seg`, `train` and `set` for `seg_TrainSet2`."""
+    return re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+@functools.lru_cache(maxsize=4096)
+def split_named(name: str) -> str:
+    """The one split that a name such as `Training_Set` speaks of, or else an empty text."""
+    found = [
+        split
+        for split, pattern in _SPLIT_WORDS.items()
+        if any(re.fullmatch(f"({pattern})(set|data)?", word) for word in words_in(name))
+    ]
+    return found[0] if len(found) == 1 or found == ["train", "validation"] else ""
 
 
 def _entries(folder: str | Path) -> list[os.DirEntry[str]]:

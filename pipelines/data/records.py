@@ -18,12 +18,13 @@ import numpy as np
 
 from ..console import progress, say
 from ..errors import ImageError
-from ..images.decode import read_bytes
+from ..images.decode import read_bytes, sidecar_suffixes
 from . import cache, shards, tfrecord
-from .duplicates import THUMBNAIL_SIZE, find_copies
-from .preprocess import ImageSpec
+from .duplicates import LEVELS, find_families
+from .preprocess import ImageSpec, allowed_levels
+from .sketches import SKETCH_SIZE
 
-_VERSION = 2  # Raise it whenever decoding, resizing, the shards or the search for copies change.
+_VERSION = 3  # Raise it whenever decoding, resizing, the shards or the search for copies change.
 
 
 class Records:
@@ -45,13 +46,13 @@ class Records:
         """`meanwhile` is called while images are being decoded, if any have to be."""
         self.paths, self.spec, self.name = paths, spec, name
         self.info = np.zeros(len(paths), shards.IMAGE_INFO)
-        self.thumbnails = np.zeros((len(paths), THUMBNAIL_SIZE, THUMBNAIL_SIZE), "float16")
+        self.sketches = np.zeros((len(paths), SKETCH_SIZE, SKETCH_SIZE), "int8")
         self.files: list[str] = []
         self.offsets = np.zeros(len(paths), "int64")
         self._contents, self.failures = _content_hashes(paths, name)
         extras = [bool(importlib.util.find_spec(module)) for module in ("pillow_heif", "pydicom")]
         self._group = cache.digest(
-            _VERSION, extras, dataclasses.replace(spec, channels=3, deep=False)
+            _VERSION, extras, dataclasses.replace(spec, channels=3, deep=False, levels=None)
         )
 
         def build(folder: Path, rows: np.ndarray) -> cache.Index:
@@ -73,7 +74,7 @@ class Records:
         """Adopts an entry's records, but for those of a damaged shard, which is removed."""
         everything = index["info"]
         info = self.info[rows] = everything[stored]
-        self.thumbnails[rows] = index["thumbnails"][stored]
+        self.sketches[rows] = index["sketches"][stored]
         usable, causes = info["bands"] == 0, json.loads(str(index["failures"]))
         for row, number in zip(rows[usable].tolist(), stored[usable], strict=True):
             self.failures.setdefault(row, causes[str(number)])
@@ -93,13 +94,13 @@ class Records:
         return np.asarray(usable)
 
     @functools.cached_property
-    def copies(self) -> np.ndarray:
-        """A label for each row, shared by copies of one picture."""
-        labels, readable = len(self.info) + np.arange(len(self.info)), self.readable()
+    def families(self) -> np.ndarray:
+        """`find_families` of the rows."""
+        labels, readable = np.zeros((len(self.info), LEVELS), int), self.readable()
 
         def build(folder: Path, _: np.ndarray) -> cache.Index:
-            described = self.info[readable], self.thumbnails[readable]
-            return {"labels": find_copies(*described, lambda i: self.pixels(readable[i]))}
+            described = self.info["fingerprint"], self.sketches, self.aspects
+            return {"labels": find_families(*(each[readable] for each in described))}
 
         def take(entry: cache.Entry, index: cache.Index, *_: np.ndarray) -> bool:
             labels[readable] = index["labels"]
@@ -111,30 +112,39 @@ class Records:
             cache.look_up("copies", self._group, key, lambda _: about, build, take)
         return labels
 
-    def pixels(self, row: int) -> np.ndarray:
-        """One image as it is stored, for the search for copies. Models are fed by `batches`."""
-        shard, kind = self.info["shard"][row], self.info["stored_as"][row]
-        content = tfrecord.content_at(self.files[shard], self.offsets[row])
-        return np.frombuffer(content, kind.decode()).reshape(*self.spec.shape, -1)
+    @property
+    def aspects(self) -> np.ndarray:
+        """Width over height of what each sketch shows."""
+        wide = self.info["width"].clip(1) / self.info["height"].clip(1)
+        if self.spec.aspect > 1:
+            wide = np.maximum(wide, 1 / wide)
+        return np.asarray(wide ** (self.spec.field != "disc"), "float32")
 
     def readable(self) -> np.ndarray:
         return np.flatnonzero(self.info["bands"])
 
     def adopt_usual_kind(self) -> None:
-        """Sets the spec's band count and depth to those of most images."""
+        """Sets the spec's band count, depth and levels to those of most images."""
         info = self.info[self.readable()]
         bands = np.where(info["bands"] == 1, 3, info["bands"])
         kinds = Counter(zip(bands.tolist(), (info["depth"] != b"8-bit").tolist(), strict=True))
         for (channels, deep), _ in kinds.most_common(1):
             self.spec = dataclasses.replace(self.spec, channels=channels, deep=deep)
+        if self.spec.deep:
+            depths = info["depth"][info["depth"] != b"8-bit"].tolist()
+            peaks = info["peak"][info["depth"] == Counter(depths).most_common(1)[0][0]]
+            if len(peaks := peaks[peaks > 0].tolist()):
+                self.spec = dataclasses.replace(
+                    self.spec, levels=allowed_levels(min(peaks), max(peaks))
+                )
 
     def problems(self) -> dict[int, str]:
         """The cause for each image that is unreadable, or not of the spec's kind."""
-        kinds: Any = self.info[["bands", "depth", "peak"]].tolist()
+        kinds: Any = self.info[["bands", "depth", "peak", "mean"]].tolist()
         odd = {
             index: cause
-            for index, (bands, depth, peak) in enumerate(kinds)
-            if (cause := self.spec.mismatch(bands, depth.decode(), peak))
+            for index, (bands, depth, *levels) in enumerate(kinds)
+            if (cause := self.spec.mismatch(bands, depth.decode(), *levels))
         }
         return odd | self.failures
 
@@ -161,8 +171,11 @@ def _content_hashes(paths: list[str], name: str) -> tuple[np.ndarray, dict[int, 
         contents[rows] = index["contents"][stored]
         return True
 
-    stamps = (shards.content_hash(os.fsencode(f"{path}{cache.stamp(path)}")) for path in paths)
-    keys = np.fromiter(stamps, "u8")
+    def stamp(path: str) -> int:
+        stamps = [cache.stamp(path + suffix) for suffix in ("", *sidecar_suffixes(path))]
+        return shards.content_hash(os.fsencode(f"{path}{stamps}"))
+
+    keys = np.fromiter(map(stamp, paths), "u8")
     cache.look_up("stamps", "", keys, lambda n: f"{name}: hashes of {n:,} files", build, take)
     for row in np.flatnonzero(contents == shards.content_hash(b"")).tolist():
         contents[row] = read(row)  # A fault of the disk or the network may have passed.

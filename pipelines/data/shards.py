@@ -16,10 +16,10 @@ import xxhash
 
 from ..console import progress
 from ..errors import ImageError, UserError
-from ..images.decode import read_bytes
+from ..images.decode import read_bytes, sidecars_of
 from . import cache, tfrecord
-from .duplicates import THUMBNAIL_SIZE, describe
-from .preprocess import ImageSpec, depth_of, peak_of
+from .preprocess import ImageSpec, depth_of, levels_of
+from .sketches import SKETCH_SIZE, describe
 
 # joblib warns of unused results when a build is interrupted, which the user already knows.
 warnings.filterwarnings("ignore", r"\d+ tasks ", UserWarning, "joblib")
@@ -38,9 +38,9 @@ IMAGE_INFO = np.dtype(
         ("depth", "S15"),
         ("format", "S5"),
         ("peak", "f4"),
+        ("mean", "f4"),
         ("alpha_kept", "?"),
         ("fingerprint", "u8"),
-        ("contrast", "f4"),
     ]
 )
 
@@ -50,7 +50,8 @@ def shard_file(folder: Path, number: int) -> Path:
 
 
 def content_hash(data: bytes) -> int:
-    return xxhash.xxh3_64_intdigest(data)
+    sidecars = b"".join(sidecars_of(data).values())
+    return xxhash.xxh3_64_intdigest(data + sidecars if sidecars else data)
 
 
 def write_shards(
@@ -60,7 +61,7 @@ def write_shards(
     spec: ImageSpec,
     meanwhile: Callable[[], object],
 ) -> cache.Index:
-    """Returns each file's `info` and thumbnail, and as JSON the cause for each that failed.
+    """Returns each file's `info` and sketch, and as JSON the cause for each that failed.
 
     `contents` are the hashes that the files must still have. `meanwhile` is called while they are
     being decoded.
@@ -71,6 +72,7 @@ def write_shards(
         backend="loky",
         return_as="generator",
         batch_size=1,
+        idle_worker_timeout=10,  # They would hold their memory through the run.
         initializer=_leave_with_parent,
         initargs=(os.getpid(),),
     )
@@ -79,16 +81,16 @@ def write_shards(
         for number, part in enumerate(ranges)
     )
     meanwhile()
-    info, thumbnails = np.zeros(len(paths), IMAGE_INFO), []
+    info, sketches = np.zeros(len(paths), IMAGE_INFO), []
     failures: dict[int, str] = {}
     with progress("Reading images", len(paths)) as bar:
-        for part, (info[part], own_thumbnails, own_failures) in zip(ranges, results, strict=True):
-            thumbnails.append(own_thumbnails)
+        for part, (info[part], own_sketches, own_failures) in zip(ranges, results, strict=True):
+            sketches.append(own_sketches)
             failures |= {part.start + number: why for number, why in own_failures.items()}
             bar.update(part.stop - part.start)
     return {
         "info": info,
-        "thumbnails": np.concatenate(thumbnails),
+        "sketches": np.concatenate(sketches),
         "failures": json.dumps(failures),
     }
 
@@ -119,7 +121,7 @@ def write_shard(
 ) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
     """This runs in a worker process."""
     info = np.zeros(len(paths), IMAGE_INFO)
-    thumbnails = np.zeros((len(paths), THUMBNAIL_SIZE, THUMBNAIL_SIZE), "float16")
+    sketches = np.zeros((len(paths), SKETCH_SIZE, SKETCH_SIZE), "int8")
     failures: dict[int, str] = {}
 
     def records() -> Iterator[np.ndarray]:
@@ -130,12 +132,11 @@ def write_shard(
             if content_hash(data) != contents[number]:
                 raise UserError(f"{path} changed while it was being read; try again.")
             try:
-                decoded = spec.open(data)
+                pixels = spec.resized(decoded := spec.open(data))
             except ImageError as error:
                 failures[number] = str(error)
                 continue
-            pixels = spec.resized(decoded)
-            fingerprint, contrast, thumbnails[number] = describe(pixels)
+            fingerprint, sketches[number] = describe(pixels)
             info[number] = (
                 shard,
                 number - len(failures),
@@ -143,12 +144,11 @@ def write_shard(
                 *decoded.pixels.shape,
                 depth_of(decoded.pixels),
                 decoded.format,
-                peak_of(pixels),
+                *levels_of(pixels),
                 decoded.alpha_kept,
                 fingerprint,
-                contrast,
             )
             yield pixels
 
     tfrecord.write(shard_file(folder, shard), records())
-    return info, thumbnails, failures
+    return info, sketches, failures

@@ -131,8 +131,9 @@ def _check_given_groups(samples: Sequence[Sample]) -> None:
             seen[sample.group].add(sample.split)
     if parted := [group for group, splits in seen.items() if len(splits) > 1]:
         raise UserError(
-            f"The table puts the groups {listing(parted)} in more than one split, which would "
-            "flatter the scores; correct it, or pass --split-column none."
+            f"The groups {listing(parted)} lie in more than one split, which "
+            "would flatter the scores; correct that, or leave out either: --split-column none does "
+            "so for a table, and --layout for folders."
         )
 
 

@@ -37,10 +37,3 @@ def intact_offsets(file: Path) -> list[int]:
                     break
                 offsets.append(start)
     return offsets
-
-
-def content_at(file: str, offset: int) -> bytes:
-    """One of the records that `intact_offsets` has checked."""
-    with Path(file).open("rb") as stream:
-        stream.seek(offset)
-        return stream.read(struct.unpack_from("<Q", stream.read(_HEADER_BYTES))[0])

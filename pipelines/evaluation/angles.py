@@ -1,6 +1,5 @@
 """Accuracy, and the share of answers that change, when the original image is turned (Fig. 7)."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from ..data.dataset import Dataset
 from ..data.preprocess import ImageSpec, depth_of
-from ..images.decode import Decoded
+from ..images.pixels import Decoded
 from ..images.transforms import reduced, resaved, shifted, turned
 from ..inference.predictor import Predictor
 from ..parallel import in_batches
@@ -127,7 +126,6 @@ def _figures(answers: np.ndarray, upright: np.ndarray, labels: np.ndarray) -> di
 def to_be_turned(spec: ImageSpec, path: str, quick: bool) -> Decoded:
     """The original or, if `quick`, a copy that is still twice as fine as the model's input."""
     image = spec.open(path)
-    image = dataclasses.replace(image, nodata=spec.nodata) if image.nodata is None else image
     return reduced(image, 2 * spec.size) if quick else image
 
 

@@ -1,6 +1,7 @@
 """Chooses the images that a run is evaluated on: its own test split, or an outside set."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from ..data.dataset import Dataset, open_dataset
 from ..data.fingerprints import seen_by
-from ..data.manifest import Manifest, Sample, fold
+from ..data.manifest import Manifest, Sample
 from ..data.sources import read_source
+from ..data.sources.labels import label_key
 from ..errors import UserError, listing
 from ..inference.engine import Engine
 from ..runs.folder import RunFolder
@@ -25,18 +27,65 @@ def outside_set(dataset: object, given: dict[str, Any]) -> DataSettings:
 
 
 def own_manifest(run: RunFolder) -> Manifest:
+    """The run's test images, with the labels that its source gives them now."""
     data, rows = run.record()["data"], run.rows("test")
     samples = [Sample(row["path"], row["label"], row.get("group", ""), "test") for row in rows]
-    if not any(Path(sample.path).is_file() for sample in samples[:10]):
-        read_source(run.config().data)  # Puts back generated images after the cache was cleared.
-    return Manifest(data["name"], samples, notes=list(data["notes"]))
+    manifest = Manifest(data["name"], samples, notes=list(data["notes"]))
+    try:  # This also puts back generated images after the cache was cleared.
+        today = read_source(run.config().data).samples
+    except UserError as error:
+        manifest.notes.append(
+            f"The labels are as in training, since the source cannot be read now: {error}"
+        )
+        return manifest
+    _take_corrections(manifest, today, run)
+    return manifest
+
+
+def _take_corrections(manifest: Manifest, today: list[Sample], run: RunFolder) -> None:
+    """A label is corrected in a table, or by moving the file to another class's folder."""
+    data, rows = run.record()["data"], run.rows()
+    before = {row["path"] for row in rows}
+    by_path, moved = {sample.path: sample for sample in today}, defaultdict(list)
+    for sample in today:
+        if sample.path not in before:
+            moved[Path(sample.path).name].append(sample)
+    lost = Counter(Path(path).name for path in before - by_path.keys())
+    names = {label_key(name): name for name in data["classes"]} | {n: n for n in data["classes"]}
+    others = data.get("positive") if data.get("normal") else None
+
+    def now(path: str, label: str) -> tuple[str, str]:
+        name = Path(path).name
+        is_moved = (
+            path not in by_path and lost[name] == len(moved[name]) == 1 and not Path(path).exists()
+        )
+        if (new := moved[name][0] if is_moved else by_path.get(path)) is None:
+            return path, label
+        return new.path, names.get(new.label) or names.get(
+            label_key(new.label)
+        ) or others or new.label
+
+    manifest.samples = [Sample(*now(*sample[:2]), *sample[2:]) for sample in manifest.samples]
+    changed = Counter(
+        r["split"] == "test" for r in rows if now(r["path"], r["label"])[1] != r["label"]
+    )
+    if changed[True]:
+        manifest.notes.append(
+            f"{changed[True]:,} test images are scored by labels corrected since training."
+        )
+    if changed[False]:
+        manifest.notes.append(
+            f"{changed[False]:,} training labels have changed; train again to learn them."
+        )
 
 
 def manifest_for(run: RunFolder, options: DataSettings, own: bool) -> Manifest:
     """The run's `own` test split, or else the outside set that `options` name."""
     if own:
         return own_manifest(run)
-    manifest = read_source(options)
+    manifest = read_source(
+        replace(options, class_names=options.class_names or run.config().data.class_names)
+    )
     if tests := [sample for sample in manifest.samples if sample.split == "test"]:
         manifest.samples = tests
         manifest.notes.append("Only the set's own test split is scored.")
@@ -46,8 +95,8 @@ def manifest_for(run: RunFolder, options: DataSettings, own: bool) -> Manifest:
 def usable(manifest: Manifest, run: RunFolder, engine: Engine, skip: bool, own: bool) -> Dataset:
     """The manifest's images whose class the run knows, and that it has not been trained on."""
     classes = engine.classes
-    known = {_key(name): name for name in classes} | {name: name for name in classes}
-    renamed = {label: known.get(label, known.get(_key(label))) for label in manifest.classes}
+    known = {label_key(name): name for name in classes} | {name: name for name in classes}
+    renamed = {label: known.get(label, known.get(label_key(label))) for label in manifest.classes}
     notes, normal = list(manifest.notes), run.record()["data"].get("normal")
     others = [label for label, name in renamed.items() if not name]
     # Without the normal class among them, a class of another name may as well be flawless.
@@ -72,10 +121,6 @@ def usable(manifest: Manifest, run: RunFolder, engine: Engine, skip: bool, own: 
     if dataset.problems:
         dataset.notes.append(f"{len(dataset.problems):,} unusable files or rows were skipped.")
     return dataset if own else _unseen(dataset, run)
-
-
-def _key(name: str) -> str:
-    return "".join(character for character in fold(name) if character not in " _-") or name
 
 
 def _unseen(dataset: Dataset, run: RunFolder) -> Dataset:

@@ -12,6 +12,8 @@ from ..errors import import_extra
 from ..inference.engine import CARD_KEY, OnnxEngine, Outputs
 from .servable import Servable
 
+from keras_recnn.layers.bands import off_scale
+
 # isort: split
 from tensorflow.lite.python import schema_py_generated as schema
 from tensorflow.lite.tools import flatbuffer_utils
@@ -20,21 +22,29 @@ _ONNX_FLOAT = 1
 
 
 def _function(model: Servable, batch: int | None) -> Any:
-    shape = (batch, *model.spec.shape, model.spec.channels)
-    return traced(model.answer, tf.TensorSpec(shape, tf.float32, "images"))
+    spec = model.spec
+
+    def answer(images: Any) -> dict[str, Any]:
+        if spec.levels or not spec.deep:
+            # Neither format has an assertion, but both runtimes refuse an index past the end.
+            wrong = tf.reduce_max(tf.cast(off_scale(images, spec.levels), tf.int32))
+            images += tf.gather(
+                [0.0], wrong[None], name="refused_as_on_another_scale_than_in_training"
+            )
+        return model.answer(images)
+
+    return traced(answer, tf.TensorSpec((batch, *spec.shape, spec.channels), tf.float32, "images"))
 
 
 def _answers(
     model: Servable, files: Sequence[str], run: Callable[[np.ndarray], Outputs]
 ) -> Iterator[tuple[np.ndarray, Outputs]]:
-    """For each file's image, for a turn of it, and for the last with missing values."""
+    """For each file's image, for a turn of it, and for hard ones that are made from the last."""
     images = []
     for file in files:
         image = model.spec.prepare(model.spec.open(file))
         images += [image, np.rot90(image, 1 if model.spec.aspect == 1 else 2)]
-    holed = image.astype("float32")
-    holed[len(holed) // 2, 1:3] = np.array([[np.nan], [np.inf]])
-    for each in (*images, holed):
+    for each in (*images, *(prepared for _, prepared in model.hard_inputs(image))):
         yield each, run(np.ascontiguousarray(each[None], "float32"))
 
 

@@ -1,23 +1,19 @@
-"""Decoding and resizing in stock TensorFlow operations, for the SavedModel.
+"""Decoding in stock TensorFlow operations, for the SavedModel.
 
-It mirrors `data.preprocess` for JPEG, PNG and 24-bit BMP. Other forms are refused, because
-TensorFlow cannot read them or reads them wrongly without a word.
+It mirrors `images.decode` for JPEG, PNG and 24-bit BMP. Other forms are refused, because TensorFlow
+cannot read them or reads them wrongly without a word.
 """
 
 from typing import Any
 
 from ..backend import tf
-from ..data.frame import BLACK
-from ..data.preprocess import TWELVE_BITS, ImageSpec
-from ..data.resize import filter_weights
-from ..images.decode import BACKDROP, MAX_PIXELS
+from ..data.preprocess import ImageSpec
+from ..images.pixels import BACKDROP
+from .graph_resize import OTHER_SIGNATURE, Picture, prepare_picture, require, with_usual_sides
 
-_OTHER_SIGNATURE = "; decode it yourself and use the signature `serving_arrays`"
-
-
-def _require(condition: Any, message: str, value: Any) -> Any:
-    with tf.control_dependencies([tf.debugging.Assert(condition, [message])]):
-        return tf.identity(value)
+MAX_DECODED_BYTES = 2**28
+# A decoder gives bytes, [height, width, bytes a pixel]: RGB, RGBA, or RGBA in 16 bits.
+_RGB, _RGBA, _DEEP_RGBA = 3, 4, 8
 
 
 def _number(data: Any, at: Any, length: int, little_endian: Any = False) -> Any:
@@ -59,25 +55,32 @@ def _find(data: Any, first: int, is_last: Any, is_wanted: Any, length: Any) -> A
     return tf.where((at < end) & is_wanted(at), at, tf.constant(0, tf.int64))
 
 
-def _within_limit(encoded: Any, pixels: Any) -> Any:
-    return _require(pixels <= MAX_PIXELS, f"The image has more than {MAX_PIXELS:,} pixels", encoded)
+def _within_limits(encoded: Any, height: Any, width: Any, depth: Any) -> Any:
+    fits = height * width * tf.cast(depth, tf.int64) <= MAX_DECODED_BYTES
+    message = f"The image would decode to more than {MAX_DECODED_BYTES:,} bytes; make it smaller"
+    return require(fits, message, with_usual_sides(height, width, encoded))
+
+
+def _after_prefix(data: Any, start: Any, found: Any) -> Any:
+    """Where an EXIF block's TIFF structure starts, or 0 if none was `found`."""
+    skipped = tf.where(_number(data, start, 4) == int.from_bytes(b"Exif"), start + 6, start)
+    return tf.where(found > 0, skipped, found)
 
 
 def _jpeg(encoded: Any, data: Any) -> tuple[Any, Any, Any]:
     def is_exif(at: Any) -> Any:
         return (_number(data, at, 2) == 0xFFE1) & (_number(data, at + 4, 4) == 0x45786966)
 
-    def length(at: Any) -> Any:  # A marker may be padded with more 0xFF bytes.
-        return tf.where(
-            _number(data, at, 2) == 0xFFFF, tf.constant(1, tf.int64), 2 + _number(data, at + 2, 2)
-        )
+    def length(at: Any) -> Any:  # Padding of any bytes may come before a marker.
+        marker = _number(data, at, 2)
+        is_padding = (marker <= 0xFF00) | (marker == 0xFFFF)
+        return tf.where(is_padding, tf.constant(1, tf.int64), 2 + _number(data, at + 2, 2))
 
     exif = _find(data, 2, lambda at: _number(data, at, 2) == 0xFFDA, is_exif, length)
     shape = tf.io.extract_jpeg_shape(encoded, tf.int64)
-    pixels = tf.io.decode_jpeg(
-        _within_limit(encoded, shape[0] * shape[1]), 3, dct_method="INTEGER_ACCURATE"
-    )
-    return tf.cast(pixels, tf.float32), tf.where(exif > 0, exif + 10, exif), tf.constant(False)
+    encoded = _within_limits(encoded, shape[0], shape[1], _RGB)
+    pixels = tf.io.decode_jpeg(encoded, 3, dct_method="INTEGER_ACCURATE")
+    return pixels, _after_prefix(data, exif + 4, exif), tf.constant(False)
 
 
 def _png(encoded: Any, data: Any) -> tuple[Any, Any, Any]:
@@ -87,115 +90,49 @@ def _png(encoded: Any, data: Any) -> tuple[Any, Any, Any]:
     def length(at: Any) -> Any:
         return 12 + _number(data, at, 4)
 
-    exif = _find(data, 8, is_chunk(b"IEND"), is_chunk(b"eXIf"), length)
-    encoded = _within_limit(encoded, _number(data, 16, 4) * _number(data, 20, 4))
-    keyed = _find(data, 8, is_chunk(b"IDAT"), is_chunk(b"tRNS"), length) > 0
-    has_alpha = keyed | (_number(data, 25, 1) >= 4)
-    deep = _number(data, 24, 1) == 16
-
     def sixteen_bits() -> Any:
-        pixels = tf.cast(tf.io.decode_png(encoded, 4, tf.uint16), tf.float32)
-        return tf.where(pixels[..., 3:] > 0, pixels[..., :3], float("nan"))
+        pixels = tf.io.decode_png(encoded, 4, tf.uint16)
+        return tf.reshape(tf.bitcast(pixels, tf.uint8), (*tf.unstack(tf.shape(pixels)[:2]), -1))
 
-    def eight_bits() -> Any:
-        pixels = tf.cast(tf.io.decode_png(encoded, 4), tf.int32)
-        # Below 8 bits, TensorFlow fills a missing alpha with less than opaque.
-        alpha = tf.where(has_alpha, pixels[..., 3:], 255)
-        return tf.cast(
-            (pixels[..., :3] * alpha + BACKDROP * (255 - alpha) + 127) // 255, tf.float32
-        )
-
-    return tf.cond(deep, sixteen_bits, eight_bits), tf.where(exif > 0, exif + 8, exif), deep
+    exif, deep = (
+        _find(data, 8, is_chunk(b"IEND"), is_chunk(b"eXIf"), length),
+        _number(data, 24, 1) == 16,
+    )
+    sides = _number(data, 20, 4), _number(data, 16, 4)
+    encoded = _within_limits(encoded, *sides, tf.where(deep, _DEEP_RGBA, _RGBA))
+    keyed = _find(data, 8, is_chunk(b"IDAT"), is_chunk(b"tRNS"), length) > 0
+    pixels = tf.cond(deep, sixteen_bits, lambda: tf.io.decode_png(encoded, 4))
+    return pixels, _after_prefix(data, exif + 8, exif), keyed | (_number(data, 25, 1) >= 4)
 
 
 def _bmp(encoded: Any, data: Any) -> tuple[Any, Any, Any]:
     plain = (_number(data, 0, 2) == 0x424D) & (_number(data, 28, 6, True) == 24)
-    encoded = _require(
-        plain, f"Only JPEG, PNG and 24-bit BMP are decoded{_OTHER_SIGNATURE}", encoded
-    )
-    return (
-        tf.cast(tf.io.decode_bmp(encoded, 3), tf.float32),
-        tf.constant(0, tf.int64),
-        tf.constant(False),
-    )
+    encoded = require(plain, f"Only JPEG, PNG and 24-bit BMP are decoded{OTHER_SIGNATURE}", encoded)
+    width, signed = _number(data, 18, 4, True), _number(data, 22, 4, True)
+    height = tf.minimum(signed, 2**32 - signed)  # It is negative if the top row comes first.
+    # TensorFlow takes no bytes after the pixels, which some writers add.
+    end = _number(data, 10, 4, True) + height * ((3 * width + 3) // 4 * 4)
+    encoded = tf.strings.substr(_within_limits(encoded, height, width, _RGB), 0 * end, end)
+    return tf.io.decode_bmp(encoded, 3), tf.constant(0, tf.int64), tf.constant(False)
 
 
-def _trimmed(pixels: Any, black: Any) -> Any:
-    """As `data.frame` does it. A picture that is all black stays whole."""
-    lit = tf.reduce_any(pixels > black, -1)
-    rows, columns = (tf.cast(tf.reduce_any(lit, axis), tf.int32) for axis in (1, 0))
-    top, bottom, left, right = (
-        tf.size(each) - tf.argmax(each[::-1], 0, tf.int32) if end else tf.argmax(each, 0, tf.int32)
-        for each in (rows, columns)
-        for end in (False, True)
-    )
-    return pixels[top:bottom, left:right]
+def _values(stored: Any, deep: Any, has_alpha: Any) -> Any:
+    def sixteen_bits() -> Any:
+        pairs = tf.reshape(stored, (*tf.unstack(tf.shape(stored)[:2]), -1, 2))
+        pixels = tf.cast(tf.bitcast(pairs, tf.uint16), tf.float32)
+        return tf.where(pixels[..., 3:] > 0, pixels[..., :3], float("nan"))
 
+    def blended() -> Any:
+        pixels = tf.cast(stored, tf.int32)
+        colour, alpha = pixels[..., :3], pixels[..., 3:]
+        return tf.cast((colour * alpha + BACKDROP * (255 - alpha) + 127) // 255, tf.float32)
 
-def _laid_flat(pixels: Any) -> Any:
-    height, width = tf.unstack(tf.shape(pixels)[:2])
-    levels = tf.reduce_sum(tf.where(tf.math.is_finite(pixels), pixels, 0), -1)
-    rows, columns = (
-        tf.reduce_sum(tf.square(tf.reduce_sum(tf.cast(levels, tf.float64), axis)))
-        for axis in (1, 0)
-    )
-    stands = tf.where(height == width, rows > columns, height > width)
-    return tf.cond(stands, lambda: tf.transpose(pixels, (1, 0, 2))[::-1], lambda: pixels)
+    def eight_bits() -> (
+        Any
+    ):  # Below 8 bits, TensorFlow fills a missing alpha with less than opaque.
+        return tf.cond(has_alpha, blended, lambda: tf.cast(stored[..., :3], tf.float32))
 
-
-def _resize(pixels: Any, spec: ImageSpec) -> Any:
-    """`data.resize.resize` before its rounding, with NaN for a missing value."""
-    height, width = tf.unstack(tf.shape(pixels, tf.int64)[:2])
-    weights = []
-    for size, length in zip(spec.shape, (height, width), strict=True):
-        span = tf.minimum(height, width) if spec.field == "disc" else length
-        own = filter_weights(tf.range(size, dtype=tf.int64), tf.range(length), size, length, span)
-        weights.append(tf.cast(own, tf.float64))
-
-    def sums(values: Any) -> Any:
-        rows = tf.matmul(weights[0], tf.reshape(tf.cast(values, tf.float64), (height, -1)))
-        columns = tf.reshape(
-            tf.transpose(tf.reshape(rows, (spec.shape[0], width, -1)), (1, 0, 2)), (width, -1)
-        )
-        both = tf.reshape(tf.matmul(weights[1], columns), (*spec.shape[::-1], -1))
-        return tf.transpose(both, (1, 0, 2))
-
-    valid = tf.math.is_finite(pixels)
-    if spec.nodata is not None:
-        valid &= pixels != spec.nodata
-    totals = tf.reduce_sum(weights[0], 1)[:, None, None] * tf.reduce_sum(weights[1], 1)[:, None]
-    return tf.cond(
-        tf.reduce_all(valid),
-        lambda: sums(pixels) / totals,
-        lambda: sums(tf.where(valid, pixels, 0)) / sums(valid),
-    )
-
-
-def prepare_array(pixels: Any, spec: ImageSpec, sixteen_bits: Any = False) -> Any:
-    """[height, width, bands] at any size to the model's input."""
-    if spec.bands is not None:
-        enough = tf.shape(pixels)[-1] >= max(spec.bands)
-        pixels = _require(enough, f"The model needs band {max(spec.bands)}", pixels)
-        pixels = tf.gather(pixels, [band - 1 for band in spec.bands], axis=-1)
-    bands = tf.shape(pixels)[-1]
-    fits = (bands == spec.channels) | ((bands == 1) & (spec.channels == 3))
-    message = f"The model needs {spec.channels} bands{_OTHER_SIGNATURE}"
-    pixels = _require(fits, message, pixels)
-    if spec.trim:
-        pixels = _trimmed(pixels, BLACK * tf.where(sixteen_bits, 257.0, 1.0))
-    resized = _resize(_laid_flat(pixels) if spec.aspect > 1 else pixels, spec)
-    if not spec.deep:
-        peak = tf.reduce_max(tf.where(tf.math.is_nan(resized), tf.constant(0, tf.float64), resized))
-        clear = tf.where(sixteen_bits, peak > TWELVE_BITS, peak <= 255)
-        resized = _require(clear, "The model takes values from 0 to 255", resized)
-        resized = tf.round(
-            tf.where(
-                sixteen_bits,
-                tf.cast(resized, tf.float32) / 257,
-                tf.cast(tf.round(resized), tf.float32),
-            )
-        )
-    return tf.broadcast_to(tf.cast(resized, tf.float32), (*spec.shape, spec.channels))
+    return tf.cond(deep, sixteen_bits, eight_bits)
 
 
 def prepare_encoded(encoded: Any, spec: ImageSpec) -> Any:
@@ -204,15 +141,17 @@ def prepare_encoded(encoded: Any, spec: ImageSpec) -> Any:
     kind = tf.where(
         _number(data, 0, 2) == 0xFFD8, 0, tf.where(_number(data, 0, 4) == 0x89504E47, 1, 2)
     )
-    pixels, exif, deep = tf.switch_case(
+    stored, exif, has_alpha = tf.switch_case(
         kind, [lambda decoder=decoder: decoder(encoded, data) for decoder in (_jpeg, _png, _bmp)]
     )
+    deep = tf.shape(stored)[-1] == _DEEP_RGBA
     if spec.deep:
-        pixels = _require(
-            deep, f"The model needs images of more than 8 bits{_OTHER_SIGNATURE}", pixels
+        stored = require(
+            deep, f"The model needs images of more than 8 bits{OTHER_SIGNATURE}", stored
         )
+    picture = Picture(stored, _RGB, lambda part: _values(part, deep, has_alpha), deep)
     # The resize commutes with every orientation, so the small image is the one to turn.
-    image, orientation = prepare_array(pixels, spec, deep), _exif_orientation(data, exif)
+    image, orientation = prepare_picture(picture, spec), _exif_orientation(data, exif)
 
     def is_any(*orientations: int) -> Any:
         return tf.reduce_any(orientation == tf.constant(orientations))

@@ -12,21 +12,29 @@ from PIL import Image
 
 from .. import storage
 from ..backend import tf, traced
-from ..images.decode import Decoded, read_bytes
+from ..images.decode import read_bytes
+from ..images.pixels import Decoded
 from ..inference.engine import Outputs
 from ..inference.estimate import MIN_CONFIDENCE
 from ..inference.straightener import Straightener
-from .graph_decode import prepare_array, prepare_encoded
+from .graph_decode import prepare_encoded
+from .graph_resize import prepare_array
 from .servable import Servable
 from .warmup import write_warmup
 
+# isort: split
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
 from keras_recnn.upright.straighten import undo_estimates
 
+# Without the splitting, a request of more than `max_batch_size` images is refused.
 _BATCHING = """\
-max_batch_size { value: 8 }
+enable_large_batch_splitting { value: true }
+max_batch_size { value: 1024 }
+max_execution_batch_size { value: 8 }
 batch_timeout_micros { value: 2000 }
 num_batch_threads { value: 2 }
-max_enqueued_batches { value: 64 }
+max_enqueued_batches { value: 256 }
 """
 
 
@@ -46,6 +54,8 @@ def write_saved_model(model: Servable, base: Path, files: Sequence[str]) -> tupl
                 if model.spec.trim:  # The graph trims what it is given once more.
                     image = np.rint(model.spec.resized(Decoded(image, "array")))
                 yield image, answer
+        for array, prepared in model.hard_inputs(image):
+            yield prepared, serve("serving_arrays", _with_all_bands(array, model.spec.bands))
 
     return _publish(model, base, {}, answers)
 
@@ -72,9 +82,11 @@ def write_straightener(straightener: Straightener, base: Path) -> Path:
 def _answer(model: Servable, prepare: Any, batch: Any) -> dict[str, Any]:
     spec = model.spec
     each = tf.TensorSpec((*spec.shape, spec.channels))
-    return model.answer(
-        tf.map_fn(lambda item: prepare(item, spec), batch, fn_output_signature=each)
+    # Few at a time, which bounds the memory of a request.
+    images = tf.map_fn(
+        lambda item: prepare(item, spec), batch, parallel_iterations=2, fn_output_signature=each
     )
+    return model.answer(images)
 
 
 def _publish(
@@ -107,9 +119,11 @@ def _publish(
 @contextmanager
 def _serving(folder: Path) -> Iterator[Callable[[str, Any], Outputs]]:
     """The saved graph in a bare session, as TF Serving runs it. It takes one item a call."""
+    # TensorFlow's loader would take a path such as `run [v2]` for a pattern.
+    (saved,) = SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs
     with (graph := tf.Graph()).as_default():
-        session = tf.compat.v1.Session(graph=graph)
-        signatures = tf.compat.v1.saved_model.load(session, ["serve"], str(folder)).signature_def
+        tf.graph_util.import_graph_def(saved.graph_def, name="")
+    session, signatures = tf.compat.v1.Session(graph=graph), saved.signature_def
 
     def serve(signature: str, value: Any) -> Any:
         (source,) = signatures[signature].inputs.values()

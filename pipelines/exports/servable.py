@@ -2,7 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from ..backend import tf
 from ..data.preprocess import ImageSpec
-from ..errors import RunError, UserError
+from ..errors import ImageError, RunError, UserError
 from ..images.transforms import wrapped
 from ..inference.engine import ANSWER, Outputs
 from ..inference.keras_engine import KerasEngine, as_arrays
@@ -62,6 +63,19 @@ class Servable:
     @property
     def card_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **self.card})
+
+    def hard_inputs(self, image: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Arrays that are made from a prepared image, each with what it is prepared to.
+
+        They are blank, of an odd size, and turned with missing values.
+        """
+        spec, whole = dataclasses.replace(self.spec, bands=None), np.nan_to_num(image.astype("f"))
+        holed, middle = np.rot90(whole).copy(), min(whole.shape[:2]) // 2
+        holed[:middle, : middle // 2], holed[middle, middle] = np.nan, np.inf
+        blank = np.full((5, 5, spec.channels), np.rint(np.abs(whole).max()), "float32")
+        for array in (blank, whole[1:, :-2], holed):
+            with suppress(ImageError):  # Such as a blank one, where that value means missing.
+                yield array, spec.prepare(spec.open(array))
 
     def check(self, what: str, answers: Iterable[tuple[np.ndarray, Outputs]]) -> float:
         """Stops unless an export answers as the model does. Returns the largest difference.

@@ -8,7 +8,7 @@ import struct
 
 import numpy as np
 
-from .decode import oriented
+from .pixels import oriented
 
 HEADER = b"Exif\0\0"
 _EMPTY = b"II*\0\x08\0\0\0" + bytes(6)

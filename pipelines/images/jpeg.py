@@ -9,7 +9,8 @@ from PIL import Image, JpegImagePlugin
 
 from ..errors import ImageError
 from . import exif
-from .decode import orientation_of, oriented
+from .decode import orientation_of
+from .pixels import oriented
 from .transforms import undo
 
 _JFIF, _APP1, _APP2, _ADOBE, _COMMENT, _SCAN = 0xE0, 0xE1, 0xE2, 0xEE, 0xFE, 0xDA

@@ -11,8 +11,9 @@ from PIL import Image
 
 from ..errors import ImageError, import_extra
 from . import exif, jpeg, tiff
-from .decode import orientation_of, oriented
-from .transforms import undo
+from .decode import orientation_of
+from .pixels import oriented
+from .transforms import swaps_sides, undo
 
 # PNG chunks that say nothing of how the pixels are laid out.
 _PNG_METADATA = b"cHRM cICP cLLI gAMA iCCP mDCV sRGB pHYs tIME eXIf tEXt zTXt iTXt".split()
@@ -24,9 +25,7 @@ def straightened(data: bytes, name: str, format: str, angle_degrees: float, whol
     try:
         if format in ("JPEG", "MPO"):
             return jpeg.straightened(data, angle_degrees, whole)
-        if format == "TIFF" and name.lower().endswith(
-            (".tif", ".tiff")
-        ):  # Raw files are TIFFs too.
+        if format == "TIFF" and name.lower().endswith((".tif", ".tiff")):  # Not a slide scan's.
             return tiff.straightened(data, angle_degrees, whole)
         if format == "HEIC":
             return _heic(data, angle_degrees, whole)
@@ -44,12 +43,13 @@ def _through_pillow(data: bytes, angle_degrees: float, whole: bool) -> bytes:
         if getattr(image, "is_animated", False):
             raise ImageError("an animation cannot be straightened")
         orientation, encoded = orientation_of(image), io.BytesIO()
+        swapped = swaps_sides(orientation, angle_degrees)
         if image.format == "PNG" and data[24] == 16:
             import imagecodecs  # Pillow keeps only 8 bits of a 16-bit colour PNG.
 
             deep = oriented(np.atleast_3d(imagecodecs.png_decode(data)), orientation)
             return _with_png_metadata(
-                imagecodecs.png_encode(undo(deep, angle_degrees, whole), level=3), data
+                imagecodecs.png_encode(undo(deep, angle_degrees, whole), level=3), data, swapped
             )
         if (
             image.format == "PPM"
@@ -65,10 +65,12 @@ def _through_pillow(data: bytes, angle_degrees: float, whole: bool) -> bytes:
             picture.putpalette(image.getpalette() or [])
         kept = ("transparency", "icc_profile", "dpi", "comment")
         options: dict[str, Any] = {key: image.info[key] for key in kept if key in image.info}
+        if "dpi" in options and swapped:
+            options["dpi"] = options["dpi"][::-1]
         if image.format == "PNG":
             bits = {"bits": data[24]} if image.mode == "P" else {}
             picture.save(encoded, "PNG", compress_level=3, **options, **bits)
-            return _with_png_metadata(encoded.getvalue(), data)
+            return _with_png_metadata(encoded.getvalue(), data, swapped)
         if image.format == "WEBP":
             lossless = b"VP8L" in data and b"VP8 " not in data[: data.index(b"VP8L")]
             options |= {"lossless": lossless, "exact": True, "quality": _QUALITY}
@@ -94,12 +96,14 @@ def _chunks(png: bytes) -> Iterator[tuple[bytes, bytes]]:
         at += 12 + length
 
 
-def _with_png_metadata(new: bytes | bytearray, old: bytes) -> bytes:
+def _with_png_metadata(new: bytes | bytearray, old: bytes, swapped: bool) -> bytes:
     header, *rest = (chunk for chunk in _chunks(bytes(new)) if chunk[0] not in _PNG_METADATA)
     size, metadata = struct.unpack_from(">II", header[1]), []
     for kind, content in _chunks(old):
         if kind == b"eXIf":
             metadata.append((kind, exif.changed(content.removeprefix(exif.HEADER), 1, size)))
+        elif kind == b"pHYs" and swapped:
+            metadata.append((kind, content[4:8] + content[:4] + content[8:]))
         elif kind in _PNG_METADATA:
             metadata.append((kind, exif.in_xmp(content, 1) if kind == b"iTXt" else content))
     return old[:8] + b"".join(
@@ -114,6 +118,8 @@ def _with_png_metadata(new: bytes | bytearray, old: bytes) -> bytes:
 def _heic(data: bytes, angle_degrees: float, whole: bool) -> bytes:
     heif = import_extra("pillow_heif", "heic", ImageError)
     file = heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=False)
+    if len(file) > 1:
+        raise ImageError("a HEIC of several pictures cannot be straightened")
     pixels = undo(np.atleast_3d(np.array(file)), angle_degrees, whole)  # libheif has oriented it.
     size, encoded = (pixels.shape[1], pixels.shape[0]), io.BytesIO()
     kept = {

@@ -14,8 +14,8 @@ from PIL import ExifTags, Image
 
 from ..errors import ImageError
 from . import exif
-from .decode import oriented
-from .transforms import undo
+from .pixels import oriented
+from .transforms import swaps_sides, undo
 
 _TAG = ExifTags.Base
 # Tags about the old pixels: their tiles, prediction, JPEG tables, previews and Photoshop's layers.
@@ -40,6 +40,9 @@ def straightened(data: bytes, angle_degrees: float, whole: bool) -> bytes:
         meaning = tifffile.PHOTOMETRIC.RGB  # As it was decoded.
     (tags := Image.Exif()).load_from_fp(io.BytesIO(data))
     pixels = oriented(pixels.view("uint8") if one_bit else pixels, tags.get(_TAG.Orientation, 1))
+    if swaps_sides(tags.get(_TAG.Orientation, 1), angle_degrees):
+        sides = _TAG.XResolution, _TAG.YResolution  # As of a fax, whose pixels are not square.
+        tags.update({a: tags[b] for a, b in (sides, sides[::-1]) if b in tags})
     pixels = undo(pixels, angle_degrees, whole, one_bit or meaning == tifffile.PHOTOMETRIC.PALETTE)
     height, width, _ = pixels.shape
     stored = np.packbits(pixels, 1) if one_bit else pixels.astype(pixels.dtype.newbyteorder(order))

@@ -6,6 +6,7 @@ Angles are degrees, counter-clockwise, and every turn is about the middle of the
 import dataclasses
 import io
 import math
+from collections.abc import Callable
 from typing import Any
 
 import cv2
@@ -13,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from ..errors import ImageError
-from .decode import Decoded
+from .pixels import Decoded
 
 _FILLS = {"reflect": cv2.BORDER_REFLECT, "black": cv2.BORDER_CONSTANT, "edge": cv2.BORDER_REPLICATE}
 _MOST_SIDE = 32_000  # OpenCV's limit.
@@ -57,14 +58,27 @@ def _nearest_quarter(pixels: np.ndarray, angle_degrees: float) -> tuple[np.ndarr
 
 def turned(image: Decoded, angle_degrees: float, fill: str) -> Decoded:
     """Within its frame, with corners that "reflect" or are "black"."""
-    pixels, rest = _nearest_quarter(image.pixels, angle_degrees)
-    if rest:
-        if image.nodata is not None:  # Or it would be blended in as a value.
-            pixels = np.where(pixels == image.nodata, np.float32("nan"), pixels)
+
+    def turn(pixels: np.ndarray) -> np.ndarray:
+        pixels, rest = _nearest_quarter(pixels, angle_degrees)
+        if not rest:
+            return pixels
         if pixels.dtype not in (np.uint8, np.uint16):
             pixels = pixels.astype("float32")
-        pixels = warp(pixels, _rotation(rest), pixels.shape[1::-1], fill)
-    return dataclasses.replace(image, pixels=pixels)
+        return warp(pixels, _rotation(rest), pixels.shape[1::-1], fill)
+
+    return _moved(image, turn)
+
+
+def _moved(image: Decoded, move: Callable[[np.ndarray], np.ndarray]) -> Decoded:
+    """A missing value is not blended in, and makes missing all that it would have touched."""
+    pixels = move(image.filled())
+    if image.missing is None:
+        return dataclasses.replace(image, pixels=pixels)
+    missing, kind = np.isnan(pixels), image.pixels.dtype
+    if kind in (np.uint8, np.uint16):
+        pixels = np.rint(np.nan_to_num(pixels)).clip(0, np.iinfo(kind).max).astype(kind)
+    return dataclasses.replace(image, pixels=pixels, missing=missing)
 
 
 def largest_rectangle(width: float, height: float, angle_degrees: float) -> tuple[float, float]:
@@ -102,6 +116,11 @@ def undo(
     return warp(pixels, _rotation(rest), size.astype(int), "black" if whole else "edge", indexed)
 
 
+def swaps_sides(orientation: int, angle_degrees: float) -> bool:
+    """Whether stored rows become columns once the orientation is applied and the angle undone."""
+    return (orientation > 4) != bool(round(angle_degrees / 90) % 2)
+
+
 def working_size(size: int) -> int:
     """Photos are turned at this size and then shrunk, which blurs the marks of resampling."""
     return size * 8 // 7
@@ -123,20 +142,21 @@ def turned_disc(
 
 def shifted(image: Decoded) -> Decoded:
     """Two pixels right and down."""
-    pixels = np.pad(image.pixels, ((2, 0), (2, 0), (0, 0)), "reflect")[:-2, :-2]
-    return dataclasses.replace(image, pixels=pixels)
+    return _moved(image, lambda x: np.pad(x, ((2, 0), (2, 0), (0, 0)), "reflect")[:-2, :-2])
 
 
 def halved(image: Decoded) -> Decoded:
-    size = [-(-side // 2) for side in image.pixels.shape[1::-1]]
-    pixels = image.pixels if image.pixels.dtype == np.uint8 else image.pixels.astype("float32")
-    small = cv2.resize(np.ascontiguousarray(pixels), size, interpolation=cv2.INTER_AREA)
-    return dataclasses.replace(image, pixels=np.atleast_3d(small))
+    def halve(pixels: np.ndarray) -> np.ndarray:
+        size = [-(-side // 2) for side in pixels.shape[1::-1]]
+        pixels = np.ascontiguousarray(pixels, None if pixels.dtype == np.uint8 else "float32")
+        return np.atleast_3d(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
+
+    return _moved(image, halve)
 
 
 def reduced(image: Decoded, side: int) -> Decoded:
-    """Halved as often as leaves `side` pixels, if it is 8-bit with no value that means missing."""
-    plain = image.pixels.dtype == np.uint8 and image.nodata is None
+    """Halved as often as leaves `side` pixels, if it is 8-bit with no missing value."""
+    plain = image.pixels.dtype == np.uint8 and image.missing is None
     while plain and min(image.pixels.shape[:2]) >= 2 * side:
         image = halved(image)
     return image

@@ -1,5 +1,6 @@
 """Loads Keras models, and runs a classifier over batches of prepared images."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..backend import frozen, keras, tf
-from ..data.preprocess import ImageSpec
+from ..data.preprocess import ImageSpec, allowed_levels
 from ..errors import UserError, import_extra
 from .engine import Outputs, Runner
 
@@ -23,6 +24,9 @@ class KerasEngine:
         self.classes = model.class_names
         self.positive = model.decision.positive
         self.spec = ImageSpec.from_dict(model.metadata["reading"])
+        if model.scaling is not None and self.spec.levels is None:  # From before version 0.3.
+            peak = max(map(abs, [*model.scaling.low, *model.scaling.high]))
+            self.spec = dataclasses.replace(self.spec, levels=allowed_levels(peak / 16, 2 * peak))
         self.usual_side = model.metadata["usual_side"]
         self._graphs: dict[tuple[int, bool], Any] = {}
 

@@ -11,7 +11,7 @@ from PIL import Image
 from ..data.frame import Frame
 from ..data.preprocess import ImageLike
 from ..errors import ImageError, UserError
-from ..images.decode import Decoded, displayable
+from ..images.pixels import Decoded, displayable
 from ..parallel import in_batches
 from ..runs.folder import RunFolder
 from ..settings import check_settings
@@ -75,7 +75,7 @@ class Predictor:
                 try:
                     image = images[row]
                     decoded = image if isinstance(image, Decoded) else self.reading.open(image)
-                    picture = displayable(decoded, self.reading.nodata) if keep_image else None
+                    picture = displayable(decoded) if keep_image else None
                     prepared = self.reading.prepare(decoded, frame := self.reading.frame(decoded))
                     ready[row] = (prepared, decoded.pixels.shape[:2], frame, picture)
                 except ImageError as error:

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from .. import storage
-from ..images.decode import Decoded, displayable
+from ..images.pixels import Decoded, displayable
 from ..images.transforms import undo
 from ..pages import data_url, render
 from .estimate import Estimate

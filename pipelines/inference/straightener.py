@@ -10,7 +10,8 @@ import numpy as np
 from ..backend import frozen, keras
 from ..data.preprocess import ImageLike, ImageSpec
 from ..errors import UserError, match_name
-from ..images.decode import Decoded, decode, displayable, read_bytes
+from ..images.decode import decode, read_bytes
+from ..images.pixels import Decoded, displayable
 from ..images.transforms import turned_disc, working_size
 from ..runs.folder import RunFolder
 from ..settings import StraightenerConfig, check_settings
@@ -44,7 +45,7 @@ class Straightener:
         """The photo as its EXIF asks. A large JPEG is decoded at a fraction of its size."""
         if isinstance(photo, str | os.PathLike | bytes):
             data = photo if isinstance(photo, bytes) else read_bytes(photo)
-            return decode(data, least_side=2 * self.spec.size)
+            return decode(data, least_side=2 * self.spec.size).measured()
         return photo if isinstance(photo, Decoded) else self.spec.open(photo)
 
     def prepare(self, photo: ImageLike | Decoded) -> np.ndarray:

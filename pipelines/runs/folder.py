@@ -34,6 +34,7 @@ class RunFolder:
     metrics_file = _file("metrics.json")
     logs = _file("logs")
     checkpoint = _file("checkpoint")
+    orientation_mark = _file("checkpoint/stopped-by-orientation")
 
     @classmethod
     def finished_at(
@@ -95,8 +96,9 @@ class RunFolder:
         return kind.from_flat(self.record())
 
     def rows(self, *splits: str) -> list[dict[str, str]]:
-        """The rows of `split.csv` that are in these splits."""
-        return [row for row in storage.read_csv(self.split_file) if row["split"] in splits]
+        """The rows of `split.csv` that are in these splits, or all of them."""
+        rows = storage.read_csv(self.split_file)
+        return [row for row in rows if not splits or row["split"] in splits]
 
     def write_config(self, config: RunConfig, data: dict[str, Any]) -> None:
         versions = {name: next(iter(metadata.distributions(name=name)), None) for name in _PACKAGES}

@@ -18,6 +18,16 @@ from .folder import RunFolder
 
 _RUNS = Path("runs")
 _LOCK = ".lock"
+# These change nothing that has been learnt. The last four answer questions, and a run whose labels
+# they do change is refused for that.
+_MAY_CHANGE = (
+    "cache_gb",
+    "ignore_orientation",
+    "layout",
+    "class_names",
+    "worksheet",
+    "group_column",
+)
 
 
 def choose_run(
@@ -35,7 +45,7 @@ def choose_run(
     if out is not None and resume and RunFolder(out).config_file.is_file():
         stored = RunFolder(out).config(kind).flat()
         for name, value in given.items():
-            if stored[name] != value and name != "cache_gb":
+            if stored[name] != value and name not in _MAY_CHANGE:
                 raise UserError(
                     f"The run in {out} has {flag(name)} {stored[name]}, not {value}; "
                     "--resume keeps a run's settings."
@@ -90,6 +100,8 @@ def locked(run: RunFolder, config: RunConfig, resume: bool) -> Iterator[None]:
     except Timeout:
         raise UserError(f"Another process is training in {run.path}.") from None
     try:
+        if not resume and run.orientation_mark.exists() and config.flat().get("pose") == "none":
+            storage.remove(run.checkpoint)  # The user has chosen to train anew.
         if not resume and (run.has_progress or run.model_file.exists()):
             raise UserError(
                 f"{run.path} holds an unfinished run; add --resume, or choose another --out."

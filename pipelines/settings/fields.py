@@ -67,6 +67,11 @@ def checked(field: dataclasses.Field[Any], value: Any) -> Any:
         if field.name == "backbone":
             return match_name(text, backbone_catalogue(), "backbone")
         return text.lower() if "choices" in rules else text
+    if field.name == "class_names":
+        listed = value.split(",") if isinstance(value, str) else list(map(str, value))
+        if not (names := tuple(filter(None, map(str.strip, listed)))):
+            raise refuse("names with commas between them")
+        return names
     if kind is tuple:
         parts = value.replace(",", " ").split() if isinstance(value, str) else value
         if not parts or not all(str(part).isdecimal() and int(part) > 0 for part in parts):

@@ -44,10 +44,19 @@ class DataSettings(Group):
         "DATA",
     )
     data_dir: str = setting("data", "where named sets are looked for (default: data)", "DIR")
+    layout: str | None = setting(
+        None, "what the folders mean, such as '{split}/{label}/{group}/*'", "PATTERN"
+    )
+    class_names: tuple[str, ...] | None = setting(
+        None, "the classes, or all to take each label as it is written", "A,B"
+    )
+    worksheet: str | None = setting(None, "a workbook's sheet of labels", "NAME")
     images: str | None = setting(None, "a table's images (default: the table's folder)", "DIR")
     path_column: str | None = setting(None, "a table's column of paths or ids", "NAME")
     label_column: str | None = setting(None, "a table's column of labels", "NAME")
-    group_column: str | None = setting(None, "its column of patients or scenes, or none", "NAME")
+    group_column: str | None = setting(
+        None, "its column of patients or scenes, or folder, or none", "NAME"
+    )
     split_column: str | None = setting(None, "its column of splits, or none", "NAME")
     bands: tuple[int, ...] | None = setting(None, "bands to use, from 1 (default: all)", "4,3,2")
     nodata: float | None = setting(None, "a pixel value that means missing", "VALUE")

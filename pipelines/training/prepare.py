@@ -9,7 +9,7 @@ from .. import storage
 from ..console import say
 from ..data.classes import choose_spec, read_classes, some_pictures
 from ..data.dataset import Dataset, duplicate_notes, open_dataset, size_note
-from ..data.fingerprints import key_of, key_of_run, save_fingerprints
+from ..data.fingerprints import began_with, key_of, save_fingerprints
 from ..data.manifest import SPLITS, Sample
 from ..data.preprocess import ImageSpec
 from ..data.sources.folders import read_photos
@@ -29,18 +29,20 @@ Meanwhile = Callable[[], object]
 def prepare(config: Any, run: RunFolder, meanwhile: Meanwhile) -> Dataset:
     """Every sample of the result has its split."""
     if isinstance(config, ClassifierConfig):
-        dataset = open_classes(config, meanwhile)
+        dataset = open_classes(config, run, meanwhile)
         meanwhile()  # TensorFlow loads scikit-learn, which the note needs, and loads it faster.
         dataset.notes += size_note(dataset)
         classes = {"classes": dataset.classes, "positive": dataset.positive}
         classes["normal"] = dataset.normal
         _record(run, config, dataset, f"{len(dataset.classes)} classes", classes)
     else:
-        _record(run, config, dataset := _open_photos(config, meanwhile), "upright photos", {})
+        _record(run, config, dataset := _open_photos(config, run, meanwhile), "upright photos", {})
     return dataset
 
 
-def open_classes(config: ClassifierConfig, meanwhile: Meanwhile = lambda: None) -> Dataset:
+def open_classes(
+    config: ClassifierConfig, run: RunFolder | None = None, meanwhile: Meanwhile = lambda: None
+) -> Dataset:
     manifest, folds = read_classes(config), config.folds
     positive, spec = manifest.positive, choose_spec(config, manifest)
     has_two, point = positive and len(manifest.classes) == 2, config.classes.point(manifest.normal)
@@ -58,7 +60,7 @@ def open_classes(config: ClassifierConfig, meanwhile: Meanwhile = lambda: None) 
         dataset.notes.append(
             "The folds are drawn from all images; the set's own split is not used."
         )
-    _split(dataset, config, fold=fold, only=dataset.normal if positive else None)
+    _split(dataset, config, run, fold=fold, only=dataset.normal if positive else None)
     if positive is not None and positive not in dataset.classes:
         raise UserError(f"No usable image is left of the positive class {positive!r}.")
     if dataset.records.spec.channels > _MAX_BANDS:
@@ -76,7 +78,7 @@ def open_classes(config: ClassifierConfig, meanwhile: Meanwhile = lambda: None) 
     return dataset
 
 
-def _open_photos(config: StraightenerConfig, meanwhile: Meanwhile) -> Dataset:
+def _open_photos(config: StraightenerConfig, run: RunFolder, meanwhile: Meanwhile) -> Dataset:
     manifest = read_photos(Path(config.data.dataset), config.model.photos, config.fit.seed)
     # Small photos are kept at their own size, to be resampled only once.
     most = working_size(config.model.image_size)
@@ -84,14 +86,18 @@ def _open_photos(config: StraightenerConfig, meanwhile: Meanwhile) -> Dataset:
     spec = ImageSpec(min(most, max([32, *sides])), "disc")
     dataset = open_dataset(manifest, spec, meanwhile=meanwhile)
     dataset.require_usable(config.data.skip_unreadable)
-    _split(dataset, config, only=manifest.classes[0])
+    _split(dataset, config, run, only=manifest.classes[0])
     return dataset
 
 
-def _split(dataset: Dataset, config: RunConfig, **how: Any) -> None:
+def _split(dataset: Dataset, config: RunConfig, begun: RunFolder | None, **how: Any) -> None:
     """Gives every sample its split. `how` goes to `assign_splits`."""
     fractions = (config.split.test_fraction, config.split.val_fraction)
     splits = assign_splits(dataset.samples, dataset.copies, *fractions, config.fit.seed, **how)
+    if begun is not None and begun.has_progress:
+        # A run keeps its split, even if a later release would find other copies.
+        rows = begun.rows()
+        splits = [row["split"] for row in rows] if len(rows) == len(splits) else splits
     dataset.samples = [
         s._replace(split=name) for s, name in zip(dataset.samples, splits, strict=True)
     ]
@@ -117,7 +123,7 @@ def _record(
         say(f"Note: {note}")
 
     if not worker_index():
-        if run.has_progress and key_of_run(run) != key_of(dataset):
+        if run.has_progress and not began_with(run, dataset):
             raise UserError(
                 f"The images or labels have changed since the run in {run.path} began; restore "
                 "them, or start a new run."

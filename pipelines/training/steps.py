@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import storage
 from ..backend import keras
+from ..console import say
 from ..data.dataset import Dataset
 from ..data.fingerprints import key_of
 from ..inference.keras_engine import loading_weights
@@ -18,6 +19,7 @@ from .classifier.finetuning import FinetuningTask
 from .classifier.frozen import FrozenTask
 from .classifier.model import announce, build_classifier
 from .fit import fit
+from .memory import require_room
 from .straightener.tasks import DetectorTask, EstimatorTask
 from .trainer import Task
 from .workers import Workers
@@ -25,7 +27,7 @@ from .workers import Workers
 
 def train_prepared(config: Any, dataset: Dataset, run: RunFolder, started: float) -> None:
     """`started` is when the run began, on the monotonic clock."""
-    workers = Workers()
+    say((workers := Workers()).describe())
     workers.require_same(
         int(key_of(dataset)[:7], 16), "The workers were given different images or splits."
     )
@@ -64,4 +66,5 @@ def _task(config: Any, dataset: Dataset, run: RunFolder, workers: Workers, start
     announce(config, model, train, workers.replicas)
     if config.model.frozen:
         return FrozenTask(config, dataset, run, model, workers)
+    require_room(model.trunk, config.fit.batch_size, workers.count)
     return FinetuningTask(config, dataset, run, model)

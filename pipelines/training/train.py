@@ -21,6 +21,8 @@ def train_run(
 ) -> RunFolder:
     started = time.monotonic()
     given = check_settings(settings, kind)
+    if given.get("ignore_orientation") and out and RunFolder(Path(out)).orientation_mark.exists():
+        resume = True  # The same command with this flag added goes on from the check.
     run, config = choose_run(kind, given, None if out is None else Path(out), resume)
     if resume and run.finished:
         say(f"The run in {run.path} is already finished.")

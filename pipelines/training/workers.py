@@ -1,8 +1,11 @@
 """The devices that a run trains on: one machine's, or those of all the machines in `TF_CONFIG`."""
 
+import os
+import shutil
+
 from ..backend import tf
 from ..errors import UserError
-from ..parallel import worker_index
+from ..parallel import cores, worker_index
 
 
 class Workers:
@@ -26,6 +29,20 @@ class Workers:
         self.index = index or 0
         self.count = self.replicas // len(self.devices)
         self.is_chief = not index
+
+    def describe(self) -> str:
+        """The devices, and what to do about a GPU that goes unused."""
+        if gpus := tf.config.list_physical_devices("GPU"):
+            details = map(tf.config.experimental.get_device_details, gpus)
+            return f"Device: {', '.join(each.get('device_name', 'GPU') for each in details)}."
+        line = f"Device: CPU, {cores()} core{'s' * (cores() > 1)}."
+        if shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+            line += (
+                " This machine has NVIDIA's driver, but TensorFlow can use no GPU. On Linux or "
+                "WSL2, run `pip install '.[gpu]'` in a clone of keras-recnn; "
+                "TF_CPP_MIN_LOG_LEVEL=0 shows what is missing."
+            )
+        return line
 
     def gather(self, number: int = 0) -> set[int]:
         """Waits for all the workers, and returns their numbers, which must be below 2**31."""

@@ -1,4 +1,4 @@
-"""The cache, duplicates and batches."""
+"""The cache and batches."""
 
 import gc
 import os
@@ -8,6 +8,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import rasterio
 import tensorflow as tf
 from helpers import damage, encode, smooth
 from PIL import Image
@@ -146,7 +147,7 @@ def test_an_interrupted_build_leaves_nothing_and_two_runs_build_once(
         dataset_of(paths)
     assert decoded == paths and not list(cache.cache_root().rglob("*.tfrecord"))
     with ThreadPoolExecutor(2) as pool:
-        both = list(pool.map(lambda _: dataset_of(paths).records.pixels(0), range(2)))
+        both = list(pool.map(lambda _: read_all(dataset_of(paths)), range(2)))
     assert decoded == paths * 2 and np.array_equal(*both)
 
 
@@ -160,31 +161,26 @@ def test_all_unusable_files_are_listed_at_once(tmp_path):
         dataset.require_usable(skip=False)
 
 
+def test_a_mask_beside_a_file_is_part_of_it(tmp_path):
+    paths = write(tmp_path, [smooth(0)], "TIFF")
+    assert np.isfinite(read_all(dataset_of(paths))).all()
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False), rasterio.open(paths[0], "r+") as file:
+        file.write_mask(np.tile(np.arange(48) < 12, (48, 1)))
+    assert np.isnan(read_all(dataset_of(paths))).mean() == 0.75
+
+
+def test_deep_images_on_another_scale_than_most_are_problems(tmp_path):
+    deep = [smooth(seed)[..., 0].astype("uint16") * 16 for seed in range(4)]
+    dataset = dataset_of(write(tmp_path, [*deep, deep[0] / np.float32(4095)], "TIFF"))
+    assert len(dataset.samples) == 4 and "another scale" in dataset.problems[0][1]
+    assert not dataset.records.spec.takes(deep[0] * 16) and dataset.records.spec.takes(deep[0] // 4)
+
+
 def test_a_saturated_infrared_band_is_still_a_band(tmp_path):
     images = [smooth(seed, bands=4) for seed in range(4)]
     images[0][..., 3] = 255
     dataset = dataset_of(write(tmp_path, images, "TIFF"))
     assert not dataset.problems and (read_all(dataset).numpy()[0, ..., 3] == 255).all()
-
-
-def test_copies_are_found_however_turned_or_saved(tmp_path):
-    images = [smooth(seed, 90, 120) for seed in range(40)]
-    flawed = images[3].copy()
-    flawed[40:48, 60:68] ^= 128
-    halved = Image.fromarray(images[2]).resize((60, 45))
-    extra = [
-        np.rot90(images[0]),
-        encode(np.rot90(images[1], 2)[::-1], "JPEG", quality=75),
-        halved,
-        flawed,
-    ]
-    sets = dataset_of(write(tmp_path, images + extra)).duplicate_sets()
-    assert [[int(Path(s.path).stem) for s in each] for each in sets] == [[0, 40], [1, 41], [2, 42]]
-
-
-def test_parts_under_a_fixed_camera_are_not_copies(tmp_path):
-    noise = np.random.default_rng(0).integers(0, 2, (40, 48, 48, 3), "uint8")
-    assert not dataset_of(write(tmp_path, list(smooth(0) // 2 + noise))).duplicate_sets()
 
 
 def test_batches_depend_on_neither_workers_nor_a_restart():

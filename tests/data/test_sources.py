@@ -8,21 +8,10 @@ import numpy as np
 import openpyxl
 import pytest
 from helpers import encode, smooth
+from sources import read, touch
 
 from recnn_pipelines import UserError
-from recnn_pipelines.data.sources import read_source
 from recnn_pipelines.images.decode import decode, read_bytes
-from recnn_pipelines.settings import DataSettings
-
-
-def touch(root, *names):
-    for name in names:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(b"x")
-
-
-def read(root, dataset=None, **options):
-    return read_source(DataSettings(dataset=dataset or root, data_dir=root, **options))
 
 
 def listed(manifest, root):

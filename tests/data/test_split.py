@@ -52,7 +52,7 @@ def test_given_splits_are_kept_less_the_copies_of_test_images():
         ([Sample("", "a")] * 9 + [Sample("", "b")] * 2, r"'b' \(2 images\).*at least three"),
         (
             [Sample("", "a", "p1", "train"), Sample("", "b", "p1", "test")],
-            "p1 in more than one split",
+            "p1 lie in more than one split",
         ),
     ],
 )

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,10 +8,10 @@ from PIL import Image
 from scipy.stats import binomtest
 
 from keras_recnn.layers import Decision
-from recnn_pipelines import UserError, compare, evaluate, storage, train
+from recnn_pipelines import UserError, compare, evaluate, export, storage, train
 from recnn_pipelines.evaluation import report
 from recnn_pipelines.evaluation.metrics import paired_test, summarise
-from recnn_pipelines.images.decode import Decoded
+from recnn_pipelines.images.pixels import Decoded
 from recnn_pipelines.images.transforms import turned
 
 
@@ -142,3 +143,50 @@ def test_the_label_follows_the_class_weights_and_the_probabilities_the_true_shar
     decision.offsets.assign(np.log([0.1, 0.9]))
     probabilities, index = decision(np.log(np.float32([[0.75, 0.25]])))
     assert index[0] == 0 and np.array(probabilities[0]) == pytest.approx([0.25, 0.75])
+
+
+@pytest.fixture(scope="module")
+def lean(tmp_path_factory):
+    """A run with its own copy of the images, in a folder whose name is a pattern to TensorFlow."""
+    root = tmp_path_factory.mktemp("lean")
+    images = write_shapes(root / "shapes", {"ring": 20, "bar": 20})
+    return images, train(images, out=root / "run [v2]", lean=True, ignore_orientation=True, **TINY)
+
+
+def test_corrected_labels_are_scored_and_the_runs_own_figures_kept(lean):
+    images, run = lean
+    before = evaluate(run).metrics["test"]
+    moved = Path(next(row["path"] for row in run.rows("test") if row["label"] == "ring"))
+    moved.rename(images / "bar" / moved.name)
+    after = evaluate(run)
+    (images / "bar" / moved.name).rename(moved)
+    assert [after.metrics["test"]["per_class"][name]["images"] for name in ("bar", "ring")] == [
+        5,
+        3,
+    ]
+    assert "corrected since training" in (after.folder / "report.html").read_text()
+    assert run.metrics()["test"] == before
+
+
+def test_trained_images_are_known_after_the_data_has_moved(lean, tmp_path):
+    images, run = lean
+    for file in images.glob("*/*.png"):
+        (tmp_path / file.parent.name).mkdir(exist_ok=True)
+        Image.open(file).save(tmp_path / file.parent.name / f"x{file.stem}.jpg", quality=90)
+    images.rename(gone := images.with_name("gone"))
+    try:
+        assert evaluate(run, tmp_path).metrics["test"]["images"] == len(run.rows("test"))
+    finally:
+        gone.rename(images)
+
+
+def test_a_run_whose_name_is_a_pattern_exports(lean):
+    assert export(lean[1], "savedmodel", lean[1].path / "served*").images_checked == 8
+
+
+@pytest.mark.parametrize("name", ["split.csv", "metrics.json", "fingerprints.npz", "model.keras"])
+def test_a_file_that_is_cut_off_is_named(name, lean, tmp_path):
+    file = shutil.copytree(lean[1].path, tmp_path / "run") / name
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    with pytest.raises(UserError, match=f"{name} is .*damaged"):
+        evaluate(tmp_path / "run", lean[0])

@@ -17,6 +17,7 @@ from recnn_pipelines import UserError, export, load_run, storage, train
 from recnn_pipelines.data.preprocess import ImageSpec
 from recnn_pipelines.errors import RunError
 from recnn_pipelines.exports import graph_decode, saved_model
+from recnn_pipelines.exports.graph_resize import prepare_array
 
 RGB = smooth(0, 37, 52)
 PALETTE = Image.fromarray(RGB).quantize(32)
@@ -29,6 +30,10 @@ DECODED = [
     encode(RGB[..., 0], "JPEG"),
     encode(Image.fromarray(RGB).convert("CMYK"), "JPEG"),
     encode(RGB, "BMP"),
+    encode(RGB, "BMP") + bytes(2),
+    encode(RGB, "JPEG", exif=BIG_ENDIAN_EXIF).replace(b"\xff\xe1", b"\0\0\xff\xff\xe1", 1),
+    encode(RGB, "PNG", exif=b"Exif\0\0" + BIG_ENDIAN_EXIF),
+    encode(smooth(2, 900, 800), "JPEG"),  # Of several blocks of rows.
     encode(PALETTE, "PNG"),
     encode(PALETTE, "PNG", transparency=3),
     encode(RGB[..., 0] > 99, "PNG"),
@@ -43,6 +48,8 @@ REFUSED = [
     encode(PALETTE, "BMP"),
     encode(RGB[..., 0].astype("uint16"), "PNG"),
     encode(RGB, "JPEG")[:-200],
+    encode(np.zeros((1, 200_000), "uint8"), "PNG"),
+    encode(Image.new("1", (9000, 9000)), "PNG"),
     b"",
     b"text",
 ]
@@ -59,6 +66,26 @@ def test_the_graph_reads_images_as_training_does(reading):
     for data in REFUSED:
         with pytest.raises(tf.errors.InvalidArgumentError):
             prepare(tf.constant(data))
+
+
+@pytest.mark.parametrize(
+    ("reading", "fine", "wrong"),
+    [
+        (ImageSpec(16), (1, 1 / 8), (1 / 255, -1 / 100, 16)),
+        (ImageSpec(16, deep=True, levels=(400, 12_000)), (16, 4), (1 / 255, 1, 257)),
+    ],
+)
+def test_the_graph_refuses_arrays_on_another_scale(reading, fine, wrong):
+    for gain in fine:
+        image = np.rint(RGB * np.float32(gain))
+        np.testing.assert_allclose(
+            prepare_array(tf.constant(image), reading), reading.prepare(reading.open(image)), 1e-6
+        )
+    for gain in (*wrong, np.nan):
+        image = RGB * np.float32(gain)
+        assert not reading.takes(image)
+        with pytest.raises(tf.errors.InvalidArgumentError, match="is refused"):
+            prepare_array(tf.constant(image), reading)
 
 
 @pytest.mark.download
@@ -133,6 +160,16 @@ def test_onnx_and_litert(which, request, tmp_path, shapes):
             assert np.ptp(got, axis=0).max() <= 1e-5
             np.testing.assert_allclose(got[0], probabilities([expected])[0], atol=1e-4)
         assert lite[0]["label"][0].decode() == expected.label
+
+    holed = np.where(np.arange(52)[:, None] < 20, np.nan, RGB)
+    np.testing.assert_allclose(
+        *(probabilities([m.predict(holed)]) for m in (onnx, keras_model)), atol=1e-4
+    )
+    unit = arrays[0][None] / 255
+    for refusing in (lambda: onnx.engine.runner()[0](unit), lambda: litert(images=unit)):
+        with pytest.raises(Exception, match=r"another_scale|gather index out of bounds"):
+            refusing()
+    assert np.isnan(keras_model.engine.model(unit)).all()
 
     script = (
         "import sys; from recnn_pipelines.cli import main; status = main(sys.argv[1:]); "

@@ -9,6 +9,7 @@ import numpy as np
 import pillow_heif
 import pydicom
 import pytest
+import rasterio
 import tifffile
 from helpers import encode, smooth, with_orientation
 from hypothesis import given
@@ -31,13 +32,35 @@ def tiff(*arrays, **options):
     return buffer.getvalue()
 
 
-def dicom(pixels, interpretation, **tags):
+def dicom(pixels, interpretation, bits=None, stream=None, **tags):
     file = pydicom.Dataset()
     file.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
-    file.set_pixel_data(pixels, interpretation, 8 if pixels.dtype == np.uint8 else 12)
+    file.set_pixel_data(pixels, interpretation, bits or 8 * pixels.itemsize)
+    if stream is not None:
+        file.file_meta.TransferSyntaxUID, encoded = stream
+        file.PixelData = pydicom.encaps.encapsulate([bytes(encoded)])
+        file["PixelData"].VR, file["PixelData"].is_undefined_length = "OB", True
     file.update(tags)
     file.save_as(buffer := io.BytesIO(), enforce_file_format=True)
     return buffer.getvalue()
+
+
+def geotiff(pixels, mask=None, scale=None, driver="GTiff", **options):
+    height, width, count = pixels.shape
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.MemoryFile() as memory:
+        with memory.open(driver, width, height, count, dtype=pixels.dtype, **options) as file:
+            file.write(np.moveaxis(pixels, -1, 0))
+            if mask is not None:
+                file.write_mask(mask)
+            if scale is not None:
+                file.scales, file.offsets = ([each] * count for each in scale)
+        return memory.read()
+
+
+def compressed_dicom(syntax, encoder, **options):
+    return dicom(
+        GREY[..., 0].copy(), "MONOCHROME2", 16, (syntax, encoder(GREY[..., 0].copy(), **options))
+    )
 
 
 def heic(pixels):
@@ -50,6 +73,7 @@ def heic(pixels):
 PALETTE = Image.fromarray(RGB).quantize(64)
 FROM_PALETTE = np.asarray(PALETTE.convert("RGB"))
 PLANES, GREY = np.moveaxis(DEEP, -1, 0), DEEP[..., :1]
+WIDE, HALF = smooth(3, 16, 15, 103), np.arange(30 * 41).reshape(30, 41, 1) < 41
 FORMS = {
     "jpeg": (lambda: encode(RGB, "JPEG", quality=98, subsampling=0), RGB, 6),
     "progressive jpeg": (
@@ -91,9 +115,66 @@ FORMS = {
         0,
     ),
     "opaque alpha tiff": (lambda: encode(Image.fromarray(RGB).convert("RGBA"), "TIFF"), RGB, 0),
+    "preview first": (lambda: tiff(RGB[::4, ::4], RGB), RGB, 0),
+    "more bands than columns": (lambda: geotiff(WIDE, interleave="band"), WIDE, 0),
+    "jpeg by band": (
+        lambda: geotiff(RGB, compress="jpeg", jpeg_quality=99, interleave="band"),
+        RGB,
+        3,
+    ),
+    "16-bit cmyk": (
+        lambda: tiff(
+            np.dstack([255 - RGB, 0 * RGB[..., 0]]) * np.uint16(257), photometric="separated"
+        ),
+        RGB,
+        0,
+    ),
+    "premultiplied": (
+        lambda: tiff(
+            np.where(HALF, np.uint8([100, 100, 100, 128]), np.uint8(255)), extrasamples=[1]
+        ),
+        np.where(HALF, [164] * 3, 255),
+        0,
+    ),
+    "large profile": (lambda: encode(RGB, "PNG", icc_profile=bytes(2_000_000)), RGB, 0),
+    "avif": (lambda: encode(RGB, "AVIF", quality=100, subsampling="4:4:4"), RGB, 3),
+    "jpeg 2000": (lambda: encode(RGB, "JPEG2000"), RGB, 0),
+    "16-bit jpeg 2000": (
+        lambda: bytes(imagecodecs.jpeg2k_encode(DEEP[..., :3].copy(), 0)),
+        DEEP[..., :3],
+        0,
+    ),
+    "dicom with empty tags": (
+        lambda: dicom(RGB, "RGB", RescaleSlope=None, RescaleIntercept=None),
+        RGB,
+        0,
+    ),
+    "dicom in lossless jpeg": (
+        lambda: compressed_dicom(
+            pydicom.uid.JPEGLosslessSV1,
+            imagecodecs.jpeg8_encode,
+            lossless=True,
+            predictor=1,
+            bitspersample=16,
+        ),
+        GREY,
+        0,
+    ),
+    "dicom in jpeg-ls": (
+        lambda: compressed_dicom(pydicom.uid.JPEGLSLossless, imagecodecs.jpegls_encode),
+        GREY,
+        0,
+    ),
+    "dicom in jpeg 2000": (
+        lambda: compressed_dicom(
+            pydicom.uid.JPEG2000Lossless, imagecodecs.jpeg2k_encode, level=0, codecformat="j2k"
+        ),
+        GREY,
+        0,
+    ),
     "heic": (lambda: heic(RGB), RGB, 3),
     "dicom colour": (lambda: dicom(RGB, "RGB"), RGB, 0),
-    "dicom inverted": (lambda: dicom(DEEP[..., 0].copy(), "MONOCHROME1"), 4095 - GREY, 0),
+    "dicom inverted": (lambda: dicom(DEEP[..., 0].copy(), "MONOCHROME1", 12), 4095 - GREY, 0),
     "dicom rescaled": (
         lambda: dicom(DEEP[..., 0].copy(), "MONOCHROME2", RescaleSlope=2, RescaleIntercept=-9),
         2.0 * GREY - 9,
@@ -136,6 +217,51 @@ def test_missing_values_stay_out_of_the_resize():
     ):
         image = reading.prepare(reading.open(data))
         assert np.isnan(image[0]).all() and (image[1:] == 500).all()
+
+
+LEFT = np.tile(np.arange(41) < 16, (30, 1))
+LIT = np.maximum(RGB, 1) * LEFT[..., None]
+PADDED = np.where(LEFT, DEEP[..., 0].astype("int16"), np.int16(-2000))
+MISSING = {
+    "mask": lambda: geotiff(RGB, LEFT),
+    "mask of one band": lambda: geotiff(GREY, LEFT),
+    "nodata": lambda: geotiff(LIT * np.uint8([0, 1, 1]), nodata=0),
+    "lerc": lambda: geotiff(np.where(LEFT[..., None], GREY, np.float32("nan")), compress="lerc"),
+    "16-bit alpha": lambda: imagecodecs.png_encode(np.dstack([GREY, LEFT * np.uint16(65535)])),
+    "dicom": lambda: dicom(
+        PADDED, "MONOCHROME2", PixelPaddingValue=-2000, RescaleSlope=1, RescaleIntercept=-1024
+    ),
+}
+
+
+@pytest.mark.parametrize("form", MISSING)
+def test_what_a_file_marks_as_missing_is(form):
+    assert (decode(MISSING[form]()).valid() == LEFT[..., None]).all()
+
+
+def test_an_image_with_no_data_is_refused():
+    for image in (geotiff(0 * RGB, nodata=0), np.full((4, 4), np.nan)):
+        with pytest.raises(ImageError, match="no data"):
+            ImageSpec(8).prepare(ImageSpec(8).open(image))
+
+
+def test_one_measurement_reads_the_same_however_it_is_stored():
+    def spread(spec, files):
+        return np.ptp([spec.open(data).pixels / 1 for data in files], axis=0).max()
+
+    scenes = [geotiff(GREY + shift, scale=(1e-4, -1e-4 * shift)) for shift in (0, 1000)]
+    scans = [dicom(GREY[..., 0] >> 2 << bits - 10, "MONOCHROME2", bits) for bits in (10, 12, 15)]
+    assert spread(spec := ImageSpec(8), scenes) < 1e-6 and spread(spec, scans) <= 64
+    stored = ImageSpec.from_dict({"size": 8, "bands": None})  # As a model of version 0.2 has it.
+    assert spread(stored, scenes) == 1000
+
+
+def test_raw_files_are_refused_by_name():
+    mosaic = tiff(GREY[..., 0], photometric="cfa")
+    dng = tiff(RGB, extratags=[(50706, "B", 4, (1, 4, 0, 0))])
+    for data in (mosaic, dng, b"FUJIFILMCCD-RAW 0201", b"\0\0\0\x18ftypcrx " + bytes(20)):
+        with pytest.raises(ImageError, match="raw file"):
+            decode(data)
 
 
 def test_bands_are_chosen_from_one():

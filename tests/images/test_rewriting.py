@@ -155,3 +155,18 @@ def test_undoing_pillows_turn_gives_the_photo_back():
     top, left = (np.array(whole.shape[:2]) - PHOTO.shape[:2]) // 2
     assert gap(whole[top + 3 : top + 42, left + 3 : left + 67], PHOTO[3:42, 3:67]) < 5
     assert not whole[0, 0].any()
+
+
+@pytest.mark.parametrize("form", ["TIFF", "BMP", "PNG"])
+def test_pixels_that_are_not_square_turn_with_the_picture(form):
+    turned = Image.open(io.BytesIO(rewritten(encode(PHOTO, form, dpi=(204, 98)), 90)))
+    assert tuple(map(round, turned.info["dpi"])) == (98, 204)
+
+
+def test_a_heic_of_two_pictures_is_refused():
+    (file := pillow_heif.from_pillow(Image.fromarray(PHOTO))).add_from_pillow(
+        Image.new("RGB", (9, 9))
+    )
+    file.save(buffer := io.BytesIO())
+    with pytest.raises(ImageError, match="several pictures"):
+        rewritten(buffer.getvalue(), 90)

@@ -91,8 +91,15 @@ def test_a_bad_file_gets_its_row_and_the_rest_go_on(run, tmp_path, monkeypatch):
     assert Image.open(tmp_path / "heat" / "c.png.heat.png").size == (96, 96)
 
     (tmp_path / "labels.csv").write_text("path,label\n")
-    with pytest.raises(UserError, match="does not hold predictions"):
-        predict(run, "c.png", csv="labels.csv")
+    (edited := tmp_path / "out.csv").write_bytes(edited.read_bytes().replace(b",ring,0", b",bar,0"))
+    for table in ("labels.csv", "out.csv"):
+        with pytest.raises(UserError, match="does not hold predictions"):
+            predict(run, "c.png", csv=table)
+
+    for end in "ab":
+        shape("bar", 2).save(f"{'é' * 124}{end}.png")
+    assert predict(run, sorted(tmp_path.glob("é*")), "long.csv", "long").answered == 2
+    assert len(list(tmp_path.glob("long/*.heat.png"))) == 2
 
 
 def test_a_scene_becomes_a_georeferenced_map(run, tmp_path):
@@ -126,6 +133,26 @@ def test_a_scene_becomes_a_georeferenced_map(run, tmp_path):
         assert (result.crs, result.bounds) == (scene.crs, scene.bounds)
         names = dict(enumerate(json.loads(result.tags()["classes"])))
         assert [[names.get(index) for index in row] for row in result.read(1)] == kinds
+
+
+def test_a_map_keeps_its_scenes_mask_and_camera_model(run, tmp_path):
+    def linear(term):
+        return [float(n == term) for n in range(20)]
+
+    camera = rasterio.rpc.RPC(
+        0, 1, 50, 1, linear(0), linear(2), 48, 48, 9, 1, linear(0), linear(1), 96, 96
+    )
+    with rasterio.open(
+        tmp_path / "s.tif", "w", "GTiff", 192, 96, 3, dtype="uint8", rpcs=camera
+    ) as file:
+        file.write(np.moveaxis(np.hstack([shape("ring", 700)] * 2), -1, 0))
+        file.write_mask(np.tile(np.arange(192) < 96, (96, 1)))
+    assert classify_scene(run, tmp_path / "s.tif", tmp_path / "map.tif") == {"ring": 1}
+    with rasterio.open(tmp_path / "map.tif") as result:
+        corners = [
+            rasterio.transform.xy(r, n, n, offset="ul") for r, n in ((result.rpcs, 1), (camera, 96))
+        ]
+    np.testing.assert_allclose(*corners, atol=1e-3)
 
 
 def test_later_predictions_need_no_tensorflow_and_a_damaged_copy_is_made_again(

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import keras
 import numpy as np
@@ -151,7 +152,7 @@ def test_other_peoples_files_are_safe_and_a_mistake_leaves_nothing(shapes, tmp_p
 
 
 @pytest.mark.download
-def test_classes_that_differ_by_orientation_are_noticed(tmp_path, pretrained):
+def test_classes_that_differ_by_orientation_are_noticed(tmp_path, pretrained, capsys):
     for number in range(80):
         image = smooth(number, 64, 64) // 3
         image[8:20, 10:54] = image[8:50, 28:36] = 255  # A letter T.
@@ -161,6 +162,10 @@ def test_classes_that_differ_by_orientation_are_noticed(tmp_path, pretrained):
     settings = {"out": tmp_path / "run", "image_size": 64, "epochs": 1}
     with pytest.raises(UserError, match=r"differ by orientation itself.*--pose none"):
         train(tmp_path / "parts", **settings)
+    accepted = settings | {"out": shutil.copytree(tmp_path / "run", tmp_path / "accepted")}
+    assert "Epoch 1/1" in capsys.readouterr().err
+    assert train(tmp_path / "parts", ignore_orientation=True, **accepted).finished
+    assert "Epoch" not in capsys.readouterr().err
     assert train(tmp_path / "parts", pose="none", **settings).metrics()["test"]["accuracy"] == 1
 
 
@@ -200,3 +205,11 @@ def test_label_in_the_fifth_band_of_deep_unbalanced_tiles(tmp_path, pretrained):
     )
     np.testing.assert_allclose(outputs["probabilities"], probabilities(answers), atol=1e-4)
     assert [label.decode() for label in outputs["label"].numpy()] == [a.label for a in answers]
+
+
+def test_a_batch_that_would_not_fit_is_refused_with_one_that_does(shapes, tmp_path, monkeypatch):
+    monkeypatch.setattr("recnn_pipelines.training.memory.free_memory", lambda: 3_000_000)
+    settings = TINY | {"out": tmp_path / "run", "lean": True, "ignore_orientation": True}
+    with pytest.raises(UserError, match=r"--batch-size \d+") as refusal:
+        train(shapes, **settings | {"batch_size": 512})
+    assert train(shapes, **settings | {"batch_size": str(refusal.value).split()[-1][:-1]}).finished

@@ -1,5 +1,7 @@
 """Training, searching and measuring straighteners."""
 
+import shutil
+
 import keras
 import numpy as np
 import pytest
@@ -97,10 +99,9 @@ def test_a_run_of_the_wrong_kind_is_named(detector, run, photos, tmp_path):
         train_upright(out=tmp_path / "run")
 
 
-def test_photos_that_were_learnt_from_are_not_evaluated(detector, photos):
-    assert evaluate_upright(detector, photos).metrics["test"]["photos"] == len(
-        detector.rows("test")
-    )
+def test_photos_that_were_learnt_from_are_not_evaluated(detector, photos, tmp_path):
+    moved = shutil.copytree(photos, tmp_path / "moved")
+    assert evaluate_upright(detector, moved).metrics["test"]["photos"] == len(detector.rows("test"))
 
 
 @given(st.sampled_from(search.GRID.tolist()))

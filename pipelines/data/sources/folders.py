@@ -1,68 +1,50 @@
-"""Class folders, with or without train, validation and test folders above them, and photos."""
+"""A folder of images: with labels in their paths, or photos that need none."""
 
-import unicodedata
+import os
 from pathlib import Path
 
 import numpy as np
 
-from ...errors import UserError, listing
-from ..manifest import (
-    SPLIT_NAMES,
-    Manifest,
-    Sample,
-    files_in,
-    fold,
-    image_files,
-    may_be_image,
-    subfolders,
-)
+from ...errors import ImageError, UserError, listing
+from ..manifest import Manifest, Sample, image_files
+from .labels import Classes
+from .layout import by_pattern, by_structure
+from .masks import find_masks
 
 
-def read_folders(root: Path) -> Manifest:
-    manifest = Manifest(root.name, [])
-    children = subfolders(root)
-    # An unpacked archive often wraps everything in one more folder.
-    while len(children) == 1 and len(subfolders(children[0])) > 1 and not _loose(children[0]):
-        root, children = children[0], subfolders(children[0])
-    splits = {child: SPLIT_NAMES[fold(child.name)] for child in children if _is_split(child)}
-    if others := [child.name for child in children if splits and child not in splits]:
-        manifest.notes.append(f"Not read, as they lie beside the split folders: {listing(others)}.")
-
-    spellings: dict[str, str] = {}
-    for parent, split in (splits or {root: ""}).items():
-        if loose := _loose(parent):
-            manifest.notes.append(
-                f"Not read, as they are in no class folder of {parent}: {listing(loose, 3)}."
+def read_folders(
+    root: Path, layout: str | None = None, class_names: tuple[str, ...] | None = None
+) -> Manifest:
+    if not (files := image_files(root)):
+        raise UserError(f"There are no images in {root}.")
+    if layout:
+        manifest = by_pattern(root, files, layout)
+        masks = find_masks([sample.path for sample in manifest.samples], root)
+    else:
+        if (masks := find_masks(files, root)).unsure:
+            raise UserError(
+                f"The files in {Path(masks.unsure[0]).parent} look like masks of other images. Say "
+                "which files are samples, as with --layout 'images/{label}/*', or with --layout "
+                "'{label}/**' if all are."
             )
-        for folder in subfolders(parent):
-            name = unicodedata.normalize("NFC", folder.name.strip())
-            label = spellings.setdefault(fold(name), name)
-            # The other layout in use: class/train/..., class/test/...
-            inner = {} if split else {sub: fold(sub.name) for sub in subfolders(folder)}
-            if inner and set(inner.values()) <= SPLIT_NAMES.keys() and not _loose(folder):
-                parts = {sub: SPLIT_NAMES[sub_name] for sub, sub_name in inner.items()}
-            else:
-                parts = {folder: split}
-            for part, part_split in parts.items():
-                manifest.samples += [Sample(f, label, "", part_split) for f in image_files(part)]
-
-    if not manifest.samples:
+        samples = [file for file in files if file not in masks.sure]
+        manifest = by_structure(root, samples, bool(class_names), masks.sure)
+    if masks.sure:
+        manifest.notes.append(f"Not read, as they are masks: {listing(sorted(masks.sure), 2)}.")
+    found = [sample for sample in manifest.samples if sample.path not in masks.sure]
+    if not found:
         raise UserError(
-            f"{root} has no class folders with images; put each class in a folder of its own, "
-            "or pass a label table."
+            f"{root} has no class folders with images; put each class in a folder of its own, or "
+            "pass a label table, or a --layout such as '{label}_*' if the names hold the labels."
         )
-    if empty := sorted(set(spellings.values()) - set(manifest.classes)):
-        manifest.problems += [(str(root / name), "a class folder with no images") for name in empty]
+    classes, manifest.samples = Classes((sample.label for sample in found), class_names), []
+    for sample in sorted(found, key=lambda sample: sample.path.split(os.sep)):  # noqa: PTH206
+        try:
+            manifest.samples.append(sample._replace(label=classes.of(sample.label)))
+        except ImageError as error:
+            manifest.problems.append((sample.path, str(error)))
+    manifest.notes += classes.notes
     return manifest
-
-
-def _is_split(folder: Path) -> bool:
-    """Named like a split and holding folders. A class may be called `train` or `valid` too."""
-    return fold(folder.name) in SPLIT_NAMES and bool(subfolders(folder))
-
-
-def _loose(folder: Path) -> list[str]:
-    return [file.name for file in files_in(folder) if may_be_image(file.name)]
 
 
 def read_photos(folder: Path, most: int | None = None, seed: int = 0) -> Manifest:

@@ -2,14 +2,15 @@
 
 import csv
 import io
+import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
-from python_calamine import CalamineError, CalamineWorkbook
+from bs4 import UnicodeDammit
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-from ...errors import UserError
+from ...errors import UserError, listing, match_name
 from ...storage import unguard
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
@@ -18,28 +19,34 @@ MAX_TABLE_BYTES = 1_000_000_000
 _HEADER_SEARCH_ROWS = 50
 
 Row = tuple[int, list[str]]  # The number that a spreadsheet program shows, and the cells.
+Reading = tuple[str, Callable[[], Iterator[Row]]]  # A sheet's name, if it is one, and the rows.
 
 
-def read_rows(path: Path, score: Callable[[list[str]], int]) -> list[Row]:
-    """The rows that are not empty, starting with the header.
+def read_rows(
+    path: Path, score: Callable[[list[str]], int], sheet: str | None = None
+) -> tuple[str, list[Row]]:
+    """The name of the sheet, and its rows that are not empty, starting with the header.
 
-    Of all sheets, separators and leading rows, the header is the one with the highest `score`,
-    or failing that the first row that is as wide as the table.
+    Of all visible sheets, separators and leading rows, the header is the one with the highest
+    `score`, or failing that the first row that is as wide as the table.
     """
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise UserError(f"{path} is larger than the limit of {MAX_TABLE_BYTES:,} bytes.")
-    readings = _sheets(path) if path.suffix.lower() in WORKBOOK_SUFFIXES else _separations(path)
-    best: tuple[int, int] | None = None
-    for rows in readings:
-        top = [row for row, _ in zip(rows(), range(_HEADER_SEARCH_ROWS), strict=False)]
-        for number, cells in top:
-            width = sum(map(bool, cells))
-            rank = (score(cells), width if score(cells) else min(width, 2))
-            if width > 1 and (best is None or rank > best):
-                best, winner, header_number = rank, rows, number
-    if best is None:
+    is_workbook, headers = path.suffix.lower() in WORKBOOK_SUFFIXES, []
+    for name, rows in _sheets(path, sheet) if is_workbook else _separations(path):
+        for number, cells in itertools.islice(rows(), _HEADER_SEARCH_ROWS):
+            if (width := sum(map(bool, cells))) > 1:
+                headers.append((score(cells), width if score(cells) else 2, name, rows, number))
+    if not headers:
         raise UserError(f"{path} needs at least two columns, one for images and one for labels.")
-    return [row for row in winner() if row[0] >= header_number]
+    best, _, name, rows, start = max(headers, key=lambda header: header[:2])
+    rivals = list(dict.fromkeys(each[2] for each in headers if each[0] >= min(best, 2)))
+    if len(rivals) > 1:
+        raise UserError(
+            f"Several sheets of {path.name} may hold the labels; name one of "
+            f"{listing(list(map(repr, rivals)))} with --worksheet."
+        )
+    return name, [row for row in rows() if row[0] >= start]
 
 
 def _tidy(rows: Iterator[list[str]]) -> Iterator[Row]:
@@ -49,13 +56,8 @@ def _tidy(rows: Iterator[list[str]]) -> Iterator[Row]:
             yield number, cells
 
 
-def _separations(path: Path) -> list[Callable[[], Iterator[Row]]]:
-    match = charset_normalizer.from_path(
-        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
-    if match is None:
-        raise UserError(f"{path} is not text; save it as CSV in UTF-8, or as .xlsx.")
-    text = str(match).removeprefix("\ufeff")
+def _separations(path: Path) -> list[Reading]:
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
 
     def split_at(separator: str) -> Callable[[], Iterator[Row]]:
         def rows() -> Iterator[Row]:
@@ -69,10 +71,10 @@ def _separations(path: Path) -> list[Callable[[], Iterator[Row]]]:
 
         return rows
 
-    return [split_at(separator) for separator in ",;\t|"]
+    return [("", split_at(separator)) for separator in ",;\t|"]
 
 
-def _sheets(path: Path) -> list[Callable[[], Iterator[Row]]]:
+def _sheets(path: Path, wanted: str | None) -> list[Reading]:
     def text(cell: object) -> str:
         return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
@@ -86,9 +88,10 @@ def _sheets(path: Path) -> list[Callable[[], Iterator[Row]]]:
 
     try:
         with CalamineWorkbook.from_path(path) as book:
+            names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
             return [
-                rows_of(book.get_sheet_by_name(name, load_merged_cells=True))
-                for name in book.sheet_names
+                (name, rows_of(book.get_sheet_by_name(name, load_merged_cells=True)))
+                for name in ([match_name(wanted, book.sheet_names, "sheet")] if wanted else names)
             ]
     except CalamineError as error:
         raise UserError(f"{path} cannot be read as a workbook ({error}).") from error

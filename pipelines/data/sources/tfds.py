@@ -6,7 +6,7 @@ from typing import Any
 
 from ... import backend  # noqa: F401 (starts TensorFlow before TFDS does)
 from ...errors import UserError
-from ..manifest import SPLIT_NAMES, Manifest
+from ..manifest import Manifest, split_named
 from . import generated
 
 # isort: split
@@ -19,7 +19,11 @@ def read_tfds(name: str, data_dir: Path) -> Manifest:
         _feature(builder, name, kind) for kind in (tfds.features.Image, tfds.features.ClassLabel)
     )
     names = builder.info.features[label_key].names
-    known = {split: SPLIT_NAMES[split] for split in builder.info.splits if split in SPLIT_NAMES}
+    known = {
+        split: split_named(split)
+        for split in builder.info.splits
+        if split.isalpha() and split_named(split)
+    }
     splits = known or dict.fromkeys(builder.info.splits, "")
 
     def examples() -> Iterator[generated.Example]:

@@ -8,7 +8,6 @@ from scipy.stats import binomtest
 from ...backend import keras
 from ...data.batches import images_of
 from ...data.dataset import Dataset
-from ...errors import UserError
 from ...inference.keras_engine import KerasEngine, batch_size
 from ...parallel import in_batches
 from .views import apply_views
@@ -21,8 +20,8 @@ _PAIRS, _TRAIN_IMAGES, _VALIDATION_IMAGES, _TURNED_IMAGES = 3, 120, 60, 10
 
 def check_orientation(
     engine: KerasEngine, train: Dataset, validation: Dataset, logits: np.ndarray
-) -> None:
-    """Stops if two classes are turned copies of each other.
+) -> str | None:
+    """Names two classes that are turned copies of each other, if there are any.
 
     Three things must hold on validation images: the trained model confuses the two; a linear probe
     on the images as they came does not; and turning either class's images makes them pass for the
@@ -38,11 +37,11 @@ def check_orientation(
         if _turns_swap(engine, train, validation, pair, scores[pair]):
             first, second = (engine.classes[index] for index in pair)
             how = "turning or mirroring" if engine.model.pose.mirror else "turning"
-            raise UserError(
+            return (
                 f"The classes {first!r} and {second!r} differ by orientation itself: {how} one "
-                "gives the other, so a model that ignores orientation cannot tell them apart; "
-                "train with --pose none, or pass --ignore-orientation to accept that."
+                "gives the other, so a model that ignores orientation cannot tell them apart"
             )
+    return None
 
 
 def _turns_swap(

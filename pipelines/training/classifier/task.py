@@ -1,6 +1,7 @@
 """What a classifier's run does, whether it is fed images or a frozen trunk's features."""
 
 import functools
+import shlex
 import time
 from abc import abstractmethod
 from collections.abc import Callable
@@ -8,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ... import storage
 from ...backend import tf
 from ...data.dataset import Dataset
 from ...errors import UserError
@@ -161,13 +161,15 @@ class ClassifierTask(Task):
         """Stops if, by these validation logits, two classes are turned copies of each other."""
         rotation = self.config.rotation
         if rotation.pose == "canonical" and not rotation.ignore_orientation:
-            try:
-                held = [sample.split == "validation" for sample in self.validation.samples]
-                sets = self.dataset.split("train"), self.dataset.split("validation")
-                check_orientation(self.engine, *sets, logits[held])
-            except UserError:
-                storage.remove(self.run.checkpoint)  # Of no use to the run that has to follow.
-                raise
+            held = [sample.split == "validation" for sample in self.validation.samples]
+            sets = self.dataset.split("train"), self.dataset.split("validation")
+            if finding := check_orientation(self.engine, *sets, logits[held]):
+                self.run.orientation_mark.touch()
+                out = shlex.quote(str(self.run.path))
+                raise UserError(
+                    f"{finding}; train anew with --pose none, or accept that and finish this "
+                    f"run with `recnn train --resume --ignore-orientation --out {out}`."
+                )
 
     def calibrate(self) -> dict[str, Any]:
         outputs, labels = self.validate(), self.validation_labels

@@ -4,6 +4,7 @@ The frozen blocks stay, with all that was fitted on them. Tuning is too dear to 
 it leaves out the validation images, on which its share of the answer is set.
 """
 
+import math
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -25,6 +26,7 @@ from keras_recnn import Classifier, build_backbone
 from keras_recnn.layers import ConvNorm, Familiarity
 
 _SETTINGS = {"epochs": 2, "learning_rate": 1e-3, "weight_decay": 0.01}
+_FULL_BATCH_SIZE = 320
 
 
 def can_tune(config: ClassifierConfig, model: Classifier) -> bool:
@@ -38,7 +40,9 @@ def tune(
 ) -> tuple["TuningTask", list[dict[str, float]]]:
     """The task, whose model has been trained, and its history."""
     config, run = parent.config, parent.run
-    batch_size = -(-config.fit.batch_size // (2 * workers.replicas)) * workers.replicas
+    # Half the head's batch, and less where the images are so large that it would take gigabytes.
+    share = min(1, (_FULL_BATCH_SIZE / parent.engine.spec.size) ** 2) / 2
+    batch_size = math.ceil(config.fit.batch_size * share / workers.replicas) * workers.replicas
     keeps_corners = has_flaws and (config.rotation.augment, config.rotation.field) == (
         "turns",
         "full",
