@@ -56,7 +56,9 @@ class Decision(Layer):
         others = np.array(self.class_names) == self.positive
         if self.normal is not None:
             others = np.array(self.class_names) != self.normal
-        reached = ops.sum(ops.multiply(probabilities, others.astype("float32")), -1) >= self.threshold
+        reached = (
+            ops.sum(ops.multiply(probabilities, others.astype("float32")), -1) >= self.threshold
+        )
         best = _first_best(ops.where(others, scores, -3e38))
         return probabilities, ops.cast(ops.where(reached, best, int(others.argmin())), "int32")
 

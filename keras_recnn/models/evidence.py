@@ -178,7 +178,11 @@ class EvidenceHead(Layer):
     def pooled(self, maps: Sequence[Tensor]) -> list[Tensor]:
         """[batch, channels] for each of `POOLINGS`."""
         coarse = ops.cast(maps[0], "float32")
-        return [self.embed(maps), ops.max(coarse, (1, 2)), ops.sum(ops.multiply(coarse, self.centre), (1, 2))]
+        return [
+            self.embed(maps),
+            ops.max(coarse, (1, 2)),
+            ops.sum(ops.multiply(coarse, self.centre), (1, 2)),
+        ]
 
     def embed(self, maps: Sequence[Tensor]) -> Tensor:
         return ops.mean(ops.cast(maps[0], "float32"), (1, 2))

@@ -20,7 +20,7 @@ from ..inference.straightener import Straightener
 from .graph_decode import prepare_encoded
 from .graph_resize import prepare_array
 from .servable import Servable
-from .warmup import write_warmup
+from .warmup import warmup_requests, write_warmup
 
 # isort: split
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
@@ -109,8 +109,11 @@ def _publish(
             extra.mkdir()
             (extra / "keras_recnn.json").write_text(model.card_json, "utf-8")
             (extra / "batching.config").write_text(_BATCHING, "utf-8")
-            write_warmup(model.spec, extra / "tf_serving_warmup_requests")
+            requests = warmup_requests(model.spec)
+            write_warmup(requests, extra / "tf_serving_warmup_requests")
             with _serving(partial) as serve:
+                for signature, _, batch in requests:  # If one fails, TF Serving loads no model.
+                    serve(signature, batch[0])
                 gap = model.check("SavedModel", answers(serve))
     (base / ".lock").unlink(missing_ok=True)
     return version, gap

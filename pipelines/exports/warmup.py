@@ -45,16 +45,23 @@ def _prediction_log() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("PredictionLog"))
 
 
-def write_warmup(spec: ImageSpec, file: Path) -> None:
-    """The requests hold a made-up ramp, so that no user's image travels with the model."""
-    ramp = np.add.outer(np.arange(64), np.arange(64)).astype("uint16" if spec.deep else "uint8")
-    bands = max(spec.bands or [spec.channels])
-    requests: list[tuple[str, str, Any]] = [
-        ("serving_arrays", "images", np.tile(ramp[None, ..., None], bands).astype("float32"))
-    ]
-    if spec.channels == 3 and bands <= 3:  # A PNG can hold the bands that it reads.
-        Image.fromarray(ramp).save(encoded := io.BytesIO(), "PNG")
+def warmup_requests(spec: ImageSpec) -> list[tuple[str, str, Any]]:
+    """Each is a signature, its input's name and a batch.
+
+    They hold a made-up ramp on the model's scale, so that no user's image travels with the model.
+    """
+    top = np.mean(spec.levels) if spec.levels else 126
+    ramp = np.add.outer(np.arange(64), np.arange(64)) / 126 * top
+    array = np.tile(ramp[None, ..., None], max(spec.bands or [spec.channels])).astype("float32")
+    requests: list[tuple[str, str, Any]] = [("serving_arrays", "images", array)]
+    whole_numbers = np.minimum(np.rint(ramp), 65535).astype("uint16" if spec.deep else "uint8")
+    Image.fromarray(whole_numbers).save(encoded := io.BytesIO(), "PNG")
+    if spec.takes(encoded.getvalue()):
         requests += [("serving_default", "image_bytes", [encoded.getvalue()] * n) for n in (1, 8)]
+    return requests
+
+
+def write_warmup(requests: list[tuple[str, str, Any]], file: Path) -> None:
     with tf.io.TFRecordWriter(str(file)) as writer:
         for signature, name, value in requests:
             inputs = [{"key": name, "value": tf.make_tensor_proto(value).SerializeToString()}]

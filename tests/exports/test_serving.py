@@ -18,6 +18,7 @@ from recnn_pipelines.data.preprocess import ImageSpec
 from recnn_pipelines.errors import RunError
 from recnn_pipelines.exports import graph_decode, saved_model
 from recnn_pipelines.exports.graph_resize import prepare_array
+from recnn_pipelines.exports.warmup import warmup_requests
 
 RGB = smooth(0, 37, 52)
 PALETTE = Image.fromarray(RGB).quantize(32)
@@ -86,6 +87,21 @@ def test_the_graph_refuses_arrays_on_another_scale(reading, fine, wrong):
         assert not reading.takes(image)
         with pytest.raises(tf.errors.InvalidArgumentError, match="is refused"):
             prepare_array(tf.constant(image), reading)
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        ImageSpec(16, bands=(3, 2, 1)),
+        ImageSpec(16, deep=True, levels=(2000, 190_000)),
+        ImageSpec(16, channels=5, deep=True, levels=(0.01, 1.2)),
+    ],
+)
+def test_the_graph_takes_its_own_warm_up_requests(reading):
+    prepare = {"serving_arrays": prepare_array, "serving_default": graph_decode.prepare_encoded}
+    for signature, _, batch in warmup_requests(reading):
+        prepared = prepare[signature](tf.constant(batch[0]), reading)
+        assert prepared.shape == (16, 16, reading.channels)
 
 
 @pytest.mark.download
