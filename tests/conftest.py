@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # The workers fill the cores; more threads would only spin.
+    os.environ |= {"TF_NUM_INTRAOP_THREADS": "1", "OMP_NUM_THREADS": "1"}
 if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
     from recnn_pipelines import backend  # noqa: F401 (starts TensorFlow as the pipelines do)
 

@@ -127,9 +127,8 @@ def _intervals(
         hits, totals = np.bincount(labels, weights * right), np.bincount(labels, weights)
         values["balanced_accuracy"] = (hits[totals > 0] / totals[totals > 0]).mean()
         values["log_loss"] = weights @ surprise / weights.sum()
-        if (
-            len(classes) == 2
-        ):  # The AUC as a weighted rank sum; scikit-learn's is too slow to repeat.
+        if len(classes) == 2:
+            # The AUC as a weighted rank sum; scikit-learn's is too slow to repeat.
             low, high = (np.bincount(score_ranks, weights * (labels == c)) for c in (0, 1))
             values["auc"] = high @ (low.cumsum() - low / 2) / (low.sum() * high.sum())
         return values

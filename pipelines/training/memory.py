@@ -15,9 +15,8 @@ _OVERHEAD = 1.5  # For the gradients in flight, and the allocator's slack.
 
 def free_memory() -> int:
     free, group = psutil.virtual_memory().available, Path("/sys/fs/cgroup/memory.max")
-    if (
-        group.is_file() and (limit := group.read_text("ascii").strip()).isdecimal()
-    ):  # A container's.
+    # A container has a limit of its own.
+    if group.is_file() and (limit := group.read_text("ascii").strip()).isdecimal():
         free = min(free, int(limit) - psutil.Process().memory_info().rss)
     return int(free)
 

@@ -69,7 +69,7 @@ def test_parts_under_a_fixed_camera_are_not_copies(kinds, each, noise, degrees):
     random, images = np.random.default_rng(0), []
     for number in range(kinds * each):
         part = Image.fromarray(smooth(number // each) // 2).rotate(
-            random.uniform(-degrees, degrees)
+            random.uniform(-degrees, degrees), Image.BICUBIC
         )
         images.append(np.asarray(part) + random.integers(0, noise, (48, 48, 3), "uint8"))
     labels = copies_among([*images, images[0]], [str(n // each) for n in [*range(len(images)), 0]])

@@ -52,7 +52,7 @@ def test_parameter_counts_are_the_published_ones(name, published):
 
 
 # These, and the backbones of Keras Applications alone, take minutes each to trace.
-HEAVY = ("resnet50", "swin_tiny", "vitaev2_small", "dinov2_small", "inception_v2")
+HEAVY = ("resnet50", "vgg16", "swin_tiny", "vitaev2_small", "dinov2_small", "inception_v2")
 UNDER_CONTRACT = [
     name
     for name, entry in CATALOGUE.items()

@@ -19,6 +19,12 @@ def trunk(size=6):
     return keras.Sequential([keras.Input((size, size, 3)), keras.layers.Conv2D(2, 3, name="conv")])
 
 
+def detector():
+    """Its features are small, since far out on a sigmoid a logit's last bit is several percent."""
+    small = keras.Sequential([trunk(), keras.layers.Rescaling(0.1)])
+    return upright.RotationDetector(small, layers.TemplateLayer())
+
+
 def estimator():
     tokens = keras.Sequential([keras.Input(PHOTO), layers.PatchTokens(6, 14, disc=True)])
     return upright.UprightEstimator(tokens, UprightHead(3, name="head"))
@@ -77,7 +83,7 @@ CASES = [
     (models.RECNNModel, lambda: models.add_recnn_head(trunk(), 2, dropout=0), (6, 6, 3)),
     (UprightHead, (3,), [TOKENS, EDGES]),
     (upright.UprightEstimator, estimator, PHOTO),
-    (upright.RotationDetector, (trunk, layers.TemplateLayer), (6, 6, 3)),
+    (upright.RotationDetector, detector, (6, 6, 3)),
     (upright.Straighten, (estimator, 0.0), (20, 30, 3)),
     (upright.UprightPose, (estimator,), (8, 8, 3)),
 ]
@@ -132,7 +138,8 @@ def test_shapes_saving_and_independence_of_the_batch(case, tmp_path):
         assert tuple(whole.shape[1:]) == symbolic.shape[1:]
         whole, again, one = map(ops.convert_to_numpy, (whole, again, one))
         np.testing.assert_array_equal(again, whole)
-        np.testing.assert_allclose(np.float32(one), np.float32(whole[1:2]), rtol=1e-4, atol=1e-5)
+        rounding = 1e-5 * np.abs(np.float32(whole)).max()
+        np.testing.assert_allclose(np.float32(one), np.float32(whole[1:2]), 1e-4, rounding)
 
 
 def gradients(loss, model, x):

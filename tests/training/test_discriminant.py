@@ -25,3 +25,17 @@ def test_rows_that_are_not_typical_leave_the_means_alone():
     x, labels = np.float32([[0], [2], [4], [6], [-90]]), np.array([0, 0, 1, 1, 1])
     (found,) = discriminants(lambda: [Rows(x, labels, 0, x[:, 0] >= 0)], 2, 1, 0.1)
     assert found.logits(np.float32([[2.9], [3.1]])).argmax(1).tolist() == [0, 1]
+
+
+def test_few_rows_give_what_their_products_give(monkeypatch):
+    random, labels = np.random.default_rng(0), np.arange(90) % 3
+    x = (random.normal(size=(90, 8)) + labels[:, None]) @ random.normal(size=(8, 600))
+    x = np.float32(x + random.normal(size=x.shape))
+    rows = [Rows(x, labels, np.arange(90) // 45, np.arange(90) % 4 > 0)]
+    by_rows = discriminants(lambda: rows, 3, 600, 0.3, 2, 384)
+    monkeypatch.setattr("recnn_pipelines.training.classifier.discriminant._FEW_ROWS", 0)
+    by_products = discriminants(lambda: rows, 3, 600, 0.3, 2, 384)
+    for ours, theirs in zip(by_rows, by_products, strict=True):
+        np.testing.assert_allclose(ours.logits(x), theirs.logits(x), 1e-3, 0.02)
+    lengths = [np.linalg.norm(x @ each[0].sketch, axis=1) for each in (by_rows, by_products)]
+    np.testing.assert_allclose(*lengths, rtol=0.2)  # Each is random by about 4%.

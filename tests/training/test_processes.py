@@ -91,7 +91,9 @@ def wait_for(file, process):
 def assert_close(folder, unbroken):
     """The weights agree to a thousandth of what one epoch moves them, and the figures to 1e-4."""
     run, moved = unbroken
-    assert np.abs(weights_of(folder) - weights_of(run)).max() < 1e-3 * moved
+    expected = weights_of(run)
+    last_bits = 4 * np.spacing(np.abs(expected))  # Of a gain in the hundreds, they are more.
+    assert (np.abs(weights_of(folder) - expected) < 1e-3 * moved + last_bits).all()
     for ours, theirs in zip(
         storage.read_json(folder / "metrics.json")["history"], run.metrics()["history"], strict=True
     ):
@@ -102,7 +104,7 @@ def test_the_demo_reaches_95_percent_calmly(tmp_path):
     done = recnn("train", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert storage.read_json(tmp_path / "runs/demo/metrics.json")["test"]["accuracy"] >= 0.95
-    starts = ("Data:", "Recipe:", "The paper's", "Note:", "Epoch", "Training")
+    starts = ("Data:", "Device:", "Recipe:", "The paper's", "Note:", "Epoch", "Training")
     assert all(line.startswith(starts) for line in done.stderr.splitlines() if line.strip())
     assert "predict runs/demo" in done.stdout
 

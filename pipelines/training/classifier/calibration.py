@@ -102,19 +102,22 @@ def set_threshold(
     flagged: np.ndarray,
     figure: str,
     wanted: float,
-) -> None:
-    """On the probability of the `flagged` classes, for a `wanted` sensitivity or specificity."""
+) -> dict[str, float]:
+    """On the probability of the `flagged` classes, for a `wanted` sensitivity or specificity.
+
+    Returns the figure that it promises, which is less if the images are too few.
+    """
     temperature, offsets = decision.get_weights()
     probabilities = softmax(logits.astype("float64") / temperature + offsets, 1)
     sought = flagged == (figure == "sensitivity")
     scores, among = probabilities[:, sought].sum(1), sought[labels]
     threshold = threshold_for(wanted, scores[among], scores[~among])
     decision.threshold = threshold if figure == "sensitivity" else 1 - threshold
-    if not flagged[
-        labels
-    ].any():  # Nothing says how common flaws are, so the threshold is even odds.
+    # With no flawed image, nothing says how common flaws are, so the threshold is even odds.
+    if not flagged[labels].any():
         decision.offsets.assign(offsets - logit(decision.threshold) * flagged)
         decision.threshold = 0.5
+    return {figure: min(wanted, float(among.sum() / (among.sum() + 1)))}
 
 
 def fit_familiarity(model: Classifier, found: Discriminant, embeddings: np.ndarray) -> None:

@@ -3,7 +3,9 @@
 They give the linear classifiers that training starts from, and the familiarity score.
 """
 
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -14,6 +16,9 @@ from scipy.linalg.blas import ssyrk
 # Wider embeddings, from many bands, are treated as independent blocks of at most this size.
 _BLOCK = 4096
 _FLUSH_ROWS = 512
+# Up to this many rows a channel, the rows are quicker to solve by than their products. A narrow
+# embedding is quick either way, and its products give an exact sketch.
+_FEW_ROWS, _NARROW = 0.8, 512
 
 
 class Rows(NamedTuple):
@@ -62,9 +67,8 @@ def discriminants(
         ridge: is added to the scatter of the standardised channels.
         sketch_size: of the first discriminant's sketch.
     """
-    probes = np.eye(channels, sketch_size, dtype="float32")
-    if 0 < sketch_size < channels:
-        probes = np.random.default_rng(0).choice([-1, 1], probes.shape) / sketch_size**0.5
+    is_whole = sketch_size == channels
+    probes = np.eye(channels, dtype="float32") if is_whole else _signs(channels, sketch_size, 0)
     edges, blocks = np.linspace(0, channels, -(-channels // _BLOCK) + 1).astype(int), []
     for start, stop in itertools.pairwise(edges):
         moments = _Moments(classes, stop - start, folds)
@@ -87,15 +91,18 @@ def _joined(blocks: tuple[Discriminant, ...]) -> Discriminant:
 
 
 class _Moments:
-    """Each fold's products, and its counts and sums by class, of all rows and of the typical."""
+    """Each fold's products, and its counts and sums by class, of all rows and of the typical.
+
+    While there are fewer rows than channels, the rows stand in for their products.
+    """
 
     def __init__(self, classes: int, channels: int, folds: int) -> None:
         self.counts, self.sums = (
             np.zeros((folds, 2, classes)),
             np.zeros((folds, 2, classes, channels)),
         )
-        self.grams = [np.zeros((channels, channels), "float32", "F") for _ in range(folds)]
-        self.waiting: list[list[np.ndarray]] = [[] for _ in range(folds)]
+        self.grams: list[np.ndarray] = []
+        self.waiting: list[list[Rows]] = [[] for _ in range(folds)]
         self.origin = np.zeros(0)
 
     def add(self, rows: Rows) -> None:
@@ -107,37 +114,77 @@ class _Moments:
         for fold, waiting in enumerate(self.waiting):
             own = np.broadcast_to(rows.folds == fold, len(shifted))
             counted = np.stack([by_class, by_class & rows.typical])[..., own].astype("float32")
-            waiting.append(shifted[own])
+            waiting.append(Rows(shifted[own], rows.labels[own]))
             self.counts[fold] += counted.sum(-1)
-            self.sums[fold] += counted @ waiting[-1]
+            self.sums[fold] += counted @ waiting[-1].embeddings
+        channels = len(self.origin)
+        if not self.grams and (
+            channels <= _NARROW or self.counts[:, 0].sum() > _FEW_ROWS * channels
+        ):
+            self.grams = [np.zeros((channels, channels), "float32", "F") for _ in self.waiting]
         self._flush(_FLUSH_ROWS)
 
     def _flush(self, least: int) -> None:
-        for gram, waiting in zip(self.grams, self.waiting, strict=True):
-            if sum(map(len, waiting)) >= least:
-                _add_products(gram, np.concatenate(waiting), 1)
+        for gram, waiting in zip(self.grams, self.waiting, strict=False):
+            if sum(len(each.labels) for each in waiting) >= least:
+                _add_products(gram, np.concatenate([each.embeddings for each in waiting]), 1)
                 waiting.clear()
 
     def solve(self, kept: np.ndarray, ridge: float, probes: np.ndarray) -> Discriminant:
+        """The scatter is taken about each class's typical mean."""
         self._flush(1)
-        first, *others = itertools.compress(self.grams, kept)
-        scatter = first.copy("F")
-        for gram in others:
-            scatter += gram
         counts, sums = self.counts[kept].sum(0)[..., None], self.sums[kept].sum(0)
         (overall, typical), total = sums / counts.clip(1), max(1, counts[0].sum())
-        mean = sums[0].sum(0) / total
-        deviation = np.sqrt(np.maximum(np.diag(scatter) / total - mean**2, 0))
+        mean, grams = sums[0].sum(0) / total, list(itertools.compress(self.grams, kept))
+        waiting = list(itertools.chain(*itertools.compress(self.waiting, kept)))
+        squares = sum(map(np.diag, grams)) + sum(np.square(w.embeddings).sum(0) for w in waiting)
+        deviation = np.sqrt(np.maximum(squares / total - mean**2, 0))
         deviation += 1e-2 * deviation.mean() + 1e-6  # A dead channel must not become a loud one.
-        _add_products(scatter, overall * np.sqrt(counts[0]), -1)
-        _add_products(scatter, (overall - typical) * np.sqrt(counts[0]), 1)
-        scatter[np.diag_indices(len(scatter))] += ridge * total * deviation**2
-        factor = cholesky(scatter, lower=True, overwrite_a=True, check_finite=False)
-        centred = (typical - mean).T.astype("float32")
-        kernel = total * cho_solve((factor, True), centred, check_finite=False)
-        sketch = solve_triangular(factor, probes.astype("float32"), 1, True, check_finite=False)
-        squares = (kernel * centred).sum(0)
-        return Discriminant(mean + self.origin, kernel, squares, sketch * total**0.5, deviation)
+        centred, floor = (typical - mean).T.astype("float32"), ridge * total * deviation**2
+        if grams:
+            scatter = functools.reduce(operator.iadd, grams[1:], grams[0].copy("F"))
+            _add_products(scatter, overall * np.sqrt(counts[0]), -1)
+            _add_products(scatter, (overall - typical) * np.sqrt(counts[0]), 1)
+            kernel, sketch = _solve_scatter(scatter, floor, centred, probes)
+        else:
+            strays = [each.embeddings - typical.astype("float32")[each.labels] for each in waiting]
+            kernel, sketch = _solve_rows(np.concatenate(strays), floor, centred, probes)
+        kernel, sketch = kernel * np.float32(total), sketch * np.float32(total**0.5)
+        return Discriminant(
+            mean + self.origin, kernel, (kernel * centred).sum(0), sketch, deviation
+        )
+
+
+def _solve_scatter(
+    scatter: np.ndarray, floor: np.ndarray, targets: np.ndarray, probes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """With `floor` on its diagonal: its inverse times `targets`, and a sketch of that inverse."""
+    scatter[np.diag_indices(len(scatter))] += floor
+    factor = cholesky(scatter, lower=True, overwrite_a=True, check_finite=False)
+    return (
+        cho_solve((factor, True), targets, check_finite=False),
+        solve_triangular(factor, probes, 1, True, check_finite=False),
+    )
+
+
+def _solve_rows(
+    rows: np.ndarray, floor: np.ndarray, targets: np.ndarray, probes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same for the scatter of a few rows, by Woodbury's identity."""
+    scale = (floor**-0.5).astype("float32")[:, None]
+    rows *= scale.T
+    # Probes whose covariance is the scatter come out with its inverse as theirs.
+    probes = probes + rows.T @ _signs(len(rows), probes.shape[1], seed=1)
+    both = np.concatenate([targets * scale, probes], 1)
+    factor = cholesky(rows @ rows.T + np.eye(len(rows), dtype="f"), lower=True, check_finite=False)
+    solved = scale * (both - rows.T @ cho_solve((factor, True), rows @ both, check_finite=False))
+    return solved[:, : targets.shape[1]], solved[:, targets.shape[1] :]
+
+
+def _signs(rows: int, columns: int, seed: int) -> np.ndarray:
+    """A random projection that keeps lengths."""
+    sizes = np.array([-1, 1], "float32") / max(1, columns) ** 0.5
+    return np.random.default_rng(seed).choice(sizes, (rows, columns))
 
 
 def _add_products(gram: np.ndarray, rows: np.ndarray, sign: float) -> None:

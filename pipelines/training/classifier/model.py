@@ -28,6 +28,7 @@ from keras_recnn.upright import UprightEstimator, UprightPose
 
 _SCALING_IMAGES, _SCALING_PIXELS = 512, 1024
 _MOST_CELL_CHANNELS = 256
+_MOST_SKETCH = 2**22  # Values. Every graph of the model holds several copies of them.
 FOLDS = 3  # Of the cross-validation of an `EvidenceHead`.
 
 
@@ -76,6 +77,7 @@ def build_classifier(config: ClassifierConfig, train: Dataset) -> Classifier:
         head = EvidenceHead(build_instances(config.ablation, len(classes)), channels, name="head")
     else:
         head = build_head(config.ablation, len(classes))
+    wide = trunk.outputs[0].shape[-1]
     side = np.median(np.minimum(train.info["height"], train.info["width"]))
     return Classifier(
         _scaling(train) if spec.deep else None,
@@ -83,7 +85,7 @@ def build_classifier(config: ClassifierConfig, train: Dataset) -> Classifier:
         trunk,
         head,
         Decision(classes, train.positive, weighted=True, normal=train.normal, name="decision"),
-        Familiarity(len(classes), min(384, trunk.outputs[0].shape[-1]), name="familiarity"),
+        Familiarity(len(classes), min(384, wide, _MOST_SKETCH // wide), name="familiarity"),
         views=config.rotation.views,
         metadata={"reading": dataclasses.asdict(spec), "usual_side": int(side)},
         name="classifier",

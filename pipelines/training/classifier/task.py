@@ -182,8 +182,8 @@ class ClassifierTask(Task):
         model, labels = self.model, self.validation_labels
         # Training under class weights shifts the logits by their logarithm; this takes it back.
         model.decision.set_weights([np.array(temperature), -np.log(self.class_weights)])
-        if point := self.config.classes.point(self.dataset.normal):
-            set_threshold(model.decision, outputs["logits"], labels, self.dataset.flagged(), *point)
+        point, flagged = self.config.classes.point(self.dataset.normal), self.dataset.flagged()
+        met = point and set_threshold(model.decision, outputs["logits"], labels, flagged, *point)
         self.fit_familiarity(outputs["embedding"])
         probabilities, index = model.decision(outputs["logits"])
         decided = as_arrays({"probabilities": probabilities, "index": index})
@@ -191,7 +191,7 @@ class ClassifierTask(Task):
             "validation": summarise(labels, decided, model.class_names, self.dataset.positive),
             "temperature": float(model.decision.temperature.numpy()),
             "threshold": model.decision.threshold,
-            "operating_point": point and dict([point]),
+            "operating_point": met,
         }
 
     def exporter(self) -> Callable[[], object]:
