@@ -127,9 +127,8 @@ def _values(stored: Any, deep: Any, has_alpha: Any) -> Any:
         colour, alpha = pixels[..., :3], pixels[..., 3:]
         return tf.cast((colour * alpha + BACKDROP * (255 - alpha) + 127) // 255, tf.float32)
 
-    def eight_bits() -> (
-        Any
-    ):  # Below 8 bits, TensorFlow fills a missing alpha with less than opaque.
+    def eight_bits() -> Any:
+        # Below 8 bits, TensorFlow fills a missing alpha with less than opaque.
         return tf.cond(has_alpha, blended, lambda: tf.cast(stored[..., :3], tf.float32))
 
     return tf.cond(deep, sixteen_bits, eight_bits)

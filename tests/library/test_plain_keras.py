@@ -71,7 +71,8 @@ def test_other_backends(backend):
     if keras.backend.backend() != "tensorflow" or not importlib.util.find_spec(backend):
         pytest.skip(f"{backend} is not installed, or this is the run on it")
     here = Path(__file__)
-    chosen = "test_shapes_saving or (compile_fit and False)"
+    # JAX compiles each operation, so the whole contract takes it ten minutes.
+    chosen = "loss0 or (saving and (Pooling or Pose0 or RECNNModel or EvidenceHead0))"
     command = sys.executable, "-m", "pytest", "-q", "-x", "-k", chosen
     done = finish(start(*command, here, here.with_name("test_layers.py"), KERAS_BACKEND=backend))
     assert done.returncode == 0, done.stdout[-3000:]

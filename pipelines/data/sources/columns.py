@@ -161,6 +161,8 @@ class Columns:
         if len(found) > 1 or (
             not found and (role == "path" or (role == "label" and not has_labels))
         ):
+            if not free:
+                raise UserError(f"{self._name} needs a column that gives the {role}.")
             raise UserError(
                 f"It is unclear which column of {self._name} gives the {role}; "
                 f"name one of {self._names(found or free)} with --{role}-column."
