@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-all lint
 
 demo: .venv/installed
 	$(BIN)/recnn train
 
 test: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not exhaustive"
+
+test-all: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev

@@ -7,10 +7,16 @@ import sys
 import zlib
 
 import numpy as np
+import pytest
 from PIL import Image, ImageDraw
 
 # Settings for a run that needs no download and takes a few seconds.
 TINY = {"backbone": "small_cnn", "image_size": 16, "epochs": 2, "batch_size": 8}
+
+
+def cases(names, always):
+    """Parameters of a slow test, of which `make test` runs only those named `always`."""
+    return [pytest.param(n, marks=() if n in always else pytest.mark.exhaustive) for n in names]
 
 
 def smooth(seed, height=48, width=48, bands=3):

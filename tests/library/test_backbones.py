@@ -5,7 +5,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from helpers import seeded_checkpoint, shape, write_shapes
+from helpers import cases, seeded_checkpoint, shape, write_shapes
 from PIL import Image
 from safetensors.numpy import save_file
 
@@ -51,17 +51,18 @@ def test_parameter_counts_are_the_published_ones(name, published):
     assert CATALOGUE[name]["parameters"] == published
 
 
-# These, and the backbones of Keras Applications alone, take minutes each to trace.
-HEAVY = ("resnet50", "vgg16", "swin_tiny", "vitaev2_small", "dinov2_small", "inception_v2")
+# The backbones of Keras Applications alone take minutes each to trace.
 UNDER_CONTRACT = [
     name
     for name, entry in CATALOGUE.items()
-    if os.environ.get("RECNN_ALL_BACKBONES") or ("builder" in entry and name not in HEAVY)
+    if os.environ.get("RECNN_ALL_BACKBONES") or "builder" in entry
 ]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", UNDER_CONTRACT)
+@pytest.mark.parametrize(
+    "name", cases(UNDER_CONTRACT, ["mobilenetv3_large_100", "small_cnn", "p4_cnn"])
+)
 def test_contract(name, pretrained, tmp_path):
     """Trains, saves, loads and exports. An export checks itself against Keras."""
     entry, images = CATALOGUE[name], write_shapes(tmp_path / "images", {"ring": 4, "bar": 4})
@@ -117,7 +118,7 @@ FAMILIES = (
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FAMILIES.split())
+@pytest.mark.parametrize("name", cases(FAMILIES.split(), ["mobilenet_v2", "vgg16", "xception"]))
 def test_every_family_gives_a_grid(name):
     size = backbone_catalogue()[name].get("min_size", 64)
     maps = build_backbone(name, size, None, grid=2)(np.resize(IMAGE, (1, size, size, 3)))

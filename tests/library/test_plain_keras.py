@@ -7,7 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from helpers import finish, smooth, start
+from helpers import cases, finish, smooth, start
 
 import keras_recnn as recnn
 from keras_recnn import layers, upright
@@ -60,7 +60,7 @@ def test_the_layers_run_where_keras_compiles_with_xla():
         np.testing.assert_allclose(model.predict(images, verbose=0), expected, atol=0.1)
 
 
-@pytest.mark.parametrize("name", ["resnet18", "dinov2_small", "vitaev2_small"])
+@pytest.mark.parametrize("name", cases(["resnet18", "dinov2_small", "vitaev2_small"], ["resnet18"]))
 def test_no_weight_has_a_dot_in_its_path_as_pytorch_allows_none(name):
     assert not [w.path for w in recnn.build_backbone(name, 56, None).weights if "." in w.path]
 

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import TINY, flags, smooth, write_shapes
+from helpers import TINY, cases, flags, smooth, write_shapes
 from PIL import Image
 
 from recnn_pipelines import UserError, run_protocol, study
@@ -34,6 +34,7 @@ def test_the_papers_protocols(name, runs):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_ktd_is_folded_both_ways(tmp_path, capsys):
     (tmp_path / "KTD").mkdir()
     for number, (label, photo, patch) in enumerate(
@@ -121,7 +122,7 @@ SOME = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.parametrize("name", cases(STUDIES, ["ablation", "alpha", "rotation"]))
 def test_every_study_runs(name, tiny, pretrained):
     images, out = tiny
     options = {"out": out, "repeats": 1, "epochs": 1, "image_size": 32, "arms": SOME.get(name)}

@@ -110,7 +110,7 @@ def test_tensorboard(run):
 
 @pytest.mark.download
 def test_features_past_the_disk_bound_are_recomputed(run, shapes, tmp_path, capsys):
-    bounded = train(shapes, out=tmp_path / "run", image_size=96, epochs=2, cache_gb=0.01)
+    bounded = train(shapes, out=tmp_path / "run", image_size=96, epochs=2, cache_gb=0.01, lean=True)
     assert "are recomputed" in capsys.readouterr().err
     np.testing.assert_allclose(weights_of(bounded), weights_of(run), atol=5e-3)
 
@@ -127,6 +127,7 @@ def test_a_keras_application_trains_from_a_local_file(settings, shapes, tmp_path
         weights=file,
         image_size=64,
         epochs=1,
+        lean=True,
         **settings,
     )
     rows = storage.read_csv(run.path / "predictions.csv")

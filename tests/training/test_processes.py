@@ -12,7 +12,18 @@ from collections import Counter
 import numpy as np
 import psutil
 import pytest
-from helpers import TINY, damage, finish, flags, recnn, start, start_recnn, weights_of, write_shapes
+from helpers import (
+    TINY,
+    cases,
+    damage,
+    finish,
+    flags,
+    recnn,
+    start,
+    start_recnn,
+    weights_of,
+    write_shapes,
+)
 
 from recnn_pipelines import UserError, storage, train
 from recnn_pipelines.training.fit import State
@@ -56,7 +67,7 @@ def images(tmp_path_factory):
     return write_shapes(tmp_path_factory.mktemp("uneven"), {"ring": 60, "bar": 12})
 
 
-@pytest.fixture(scope="module", params=RECIPES)
+@pytest.fixture(scope="module", params=cases(RECIPES, ["paper", "auto"]))
 def settings(request, images, pretrained):
     return RECIPES[request.param] | SHARED | {"dataset": images}
 

@@ -5,7 +5,7 @@ import shutil
 import keras
 import numpy as np
 import pytest
-from helpers import TINY, landscape, smooth
+from helpers import TINY, cases, landscape, smooth
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -62,14 +62,15 @@ def test_the_direct_estimator_learns_without_labels(direct):
 
 
 @pytest.mark.slow
-def test_a_classifier_exports_with_its_own_straightener(direct, shapes, tmp_path):
+@pytest.mark.parametrize("format", cases(["onnx", "tflite"], ["onnx"]))
+def test_a_classifier_exports_with_its_own_straightener(format, direct, shapes, tmp_path):
     settings = TINY | {"epochs": 1, "pose": "upright", "straightener": direct.path, "lean": True}
     run = train(shapes, out=tmp_path / "run", **settings)
-    for format in ("onnx", "tflite"):  # An export that differs from Keras raises an error.
-        assert export(run, format, tmp_path / f"model.{format}").images_checked == 20
+    # An export that differs from Keras raises an error.
+    assert export(run, format, tmp_path / f"model.{format}").images_checked == 20
 
 
-@pytest.mark.parametrize("model", ["3-cnn", "6t-cnn", "hog-svm"])
+@pytest.mark.parametrize("model", cases(["3-cnn", "6t-cnn", "hog-svm"], ["hog-svm"]))
 def test_every_detector_learns(model, photos, tmp_path_factory, pretrained):
     run = trained(photos, tmp_path_factory, model=model, image_size=48, epochs=4)
     assert run.metrics()["history"][-1]["val_accuracy"] > 0.8
