@@ -9,7 +9,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import TINY, cases, encode, probabilities, shape, smooth, with_orientation
+from helpers import TINY, encode, probabilities, shape, smooth, with_orientation
 from PIL import Image
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
@@ -153,7 +153,9 @@ def disc_run(shapes, tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("which", cases(["run", "disc_run"], ["disc_run"]))
+@pytest.mark.parametrize(
+    "which", [pytest.param("run", marks=[pytest.mark.download, pytest.mark.exhaustive]), "disc_run"]
+)
 def test_onnx_and_litert(which, request, tmp_path, shapes):
     from ai_edge_litert.interpreter import Interpreter
 

@@ -127,7 +127,6 @@ def test_a_keras_application_trains_from_a_local_file(settings, shapes, tmp_path
         weights=file,
         image_size=64,
         epochs=1,
-        lean=True,
         **settings,
     )
     rows = storage.read_csv(run.path / "predictions.csv")
