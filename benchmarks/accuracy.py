@@ -4,7 +4,8 @@
 
 Each time is a whole process with a cold cache and the weights already downloaded. Ours includes
 calibration, the report and the SavedModel; the peer only trains and tests. Both learn from the same
-images. The results gather in the scratch folder, and a later call measures only what is missing.
+images. The results gather in accuracy.json beside this script, and a later call measures only what
+is missing there, so remove what a change outdates.
 """
 
 import argparse
@@ -16,52 +17,74 @@ import harness
 import numpy as np
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-# What `--dataset` is given and the other flags, then the peer's sizes and its number of examples.
+from recnn_pipelines.runs.folder import RunFolder
+from recnn_pipelines.settings import check_settings, resolve
+from recnn_pipelines.training.prepare import prepare
+
+# The source and our other settings, then the peer's sizes and its number of examples.
 SETS = {
-    "screw": ("screw --test-fraction 0.5 --positive defect", (320, 192), 2400),
-    "magnetic": ("magnetic.csv --test-fraction 0.4", (320, 192), 3200),
-    "blood": ("blood --test-fraction 0.5", (192, 320), 5000),
-    "mirabest": ("mirabest --test-fraction 0.4", (160, 224), 4000),
-    "idrid": ("idrid", (320, 192), 3200),
-    "ucmerced": ("ucmerced --test-fraction 0.5", (192, 256), 5000),
-    "acrima": ("acrima --test-fraction 0.5", (192, 256), 2400),
-    "AID": ("AID --test-fraction 0.5", (192, 160), 20_000),
+    "screw": ("screw", {"test_fraction": 0.5, "positive": "defect"}, (320, 192), 2400),
+    "magnetic": ("magnetic.csv", {"test_fraction": 0.4}, (320, 192), 3200),
+    "blood": ("blood", {"test_fraction": 0.5}, (192, 320), 5000),
+    "mirabest": ("mirabest", {"test_fraction": 0.4}, (160, 224), 4000),
+    "idrid": ("idrid", {}, (320, 192), 3200),
+    "ucmerced": ("ucmerced", {"test_fraction": 0.5}, (192, 256), 5000),
+    "acrima": ("acrima", {"test_fraction": 0.5}, (192, 256), 2400),
+    "AID": ("AID", {"test_fraction": 0.5}, (192, 160), 20_000),
 }
-OURS = "keras-recnn"
+OURS, RESNET = "keras-recnn", "ResNet-50, 224 px"
 HEADER = ("set", "seeds", "peer", "AUC", "ratio", "balanced accuracy", "seconds", "our peak memory")
 
 
 def figures(peer: harness.Cost) -> list[float]:
     labels, scores = map(np.array, json.loads(peer.output).values())
     auc = np.mean([roc_auc_score(labels == c, scores[:, c]) for c in np.unique(labels)])
-    return [auc, balanced_accuracy_score(labels, scores.argmax(1)), peer.seconds]
+    return [float(auc), balanced_accuracy_score(labels, scores.argmax(1)), peer.seconds]
 
 
-def measure(options: argparse.Namespace, work: Path, name: str, earlier: list[dict]) -> dict:
-    """For each method, on the next seed: its AUC, its balanced accuracy and its seconds.
+def train_ours(options: argparse.Namespace, work: Path, name: str, seed: int) -> list[float]:
+    source, settings, _, _ = SETS[name]
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()]
+    run = harness.fresh(work / f"{name}-{seed}")
+    data = ("--dataset", options.data / source, *flags, "--seed", seed, "--out", run)
+    cost = harness.recnn("train", *data, cache=harness.fresh(work / "cache"))
+    test = json.loads((run / "metrics.json").read_text())["test"]
+    return [test["auc"], test["balanced_accuracy"], cost.seconds, cost.peak_bytes / 2**30]
+
+
+def write_split(options: argparse.Namespace, work: Path, name: str, seed: int) -> Path:
+    """The split that our run with this seed has."""
+    source, settings, _, _ = SETS[name]
+    given = check_settings({"dataset": options.data / source, "seed": seed, **settings})
+    prepare(resolve(given), run := RunFolder(harness.fresh(work / "split")), lambda: None)
+    return run.split_file
+
+
+def measure(
+    options: argparse.Namespace, work: Path, name: str, seed: int, runs: list[dict]
+) -> None:
+    """Adds each method's AUC, balanced accuracy and seconds to `runs[seed]`.
 
     The peer tries both sizes on the first seed, and keeps the one that tested better.
     """
-    (flags, sizes, examples), seed = SETS[name], len(earlier)
-    (source, *others), run = flags.split(), harness.fresh(work / f"{name}-{seed}")
-    data = ("--dataset", options.data / source, *others, "--seed", seed, "--out", run)
-    ours = harness.recnn("train", *data, cache=harness.fresh(work / "cache"))
-    test = json.loads((run / "metrics.json").read_text())["test"]
-    found = {OURS: [test["auc"], test["balanced_accuracy"], ours.seconds, ours.peak_bytes / 2**30]}
-    split, peers = run / "split.csv", {f"MobileNetV3, {size} px": size for size in sizes}
-    tested = {
-        who: figures(harness.timm(options, "small", split, seed, size, examples))
-        for who, size in peers.items()
-        if not earlier or who in earlier[0]
-    }
-    found |= [max(tested.items(), key=lambda each: each[1][0])]
-    if name in options.resnet and not earlier:
-        found["ResNet-50, 224 px"] = figures(harness.timm(options, "finetune", split, seed))
-    return found
+    (_, _, sizes, examples), found = SETS[name], runs[seed]
+    if OURS not in found and "ours" in options.methods:
+        found[OURS] = train_ours(options, work, name, seed)
+    peers = {f"MobileNetV3, {size} px": size for size in sizes}
+    if not found.keys() & peers.keys() and "peer" in options.methods:
+        split, chosen = write_split(options, work, name, seed), runs[0].keys() & peers.keys()
+        tested = {
+            who: figures(harness.timm(options, "small", split, seed, peers[who], examples))
+            for who in chosen or peers
+        }
+        found |= [max(tested.items(), key=lambda each: each[1][0])]
+    if RESNET not in found and name in options.resnet and not seed:
+        split = write_split(options, work, name, seed)
+        found[RESNET] = figures(harness.timm(options, "finetune", split, seed))
 
 
 def row(name: str, runs: list[dict], who: str) -> tuple:
-    runs = [run for run in runs if who in run]
+    runs = [run for run in runs if who in run and OURS in run]
     ours, peer = (np.mean([run[each] for run in runs], 0) for each in (OURS, who))
     first = runs[0]  # Only this seed is timed, so the others may share the machine.
     return (
@@ -81,16 +104,18 @@ def main() -> None:
     parser.add_argument("--sets", nargs="*", default=list(SETS), choices=SETS)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--resnet", nargs="*", default=["ucmerced"], help="sets for ResNet-50 too")
+    parser.add_argument("--methods", nargs="*", default=["ours", "peer"], choices=("ours", "peer"))
     options = parser.parse_args()
-    work = (options.work / "accuracy").absolute()
-    file = work / "results.json"
+    work, file = (options.work / "accuracy").absolute(), harness.HERE / "accuracy.json"
     results = json.loads(file.read_text()) if file.exists() else {}
     for seed, name in itertools.product(range(options.seeds), options.sets):
-        if len(earlier := results.get(name, [])) == seed:
-            results[name] = [*earlier, measure(options, work, name, earlier)]
-            file.write_text(json.dumps(results))
-            print(name, seed, results[name][-1], flush=True)
-    pairs = [(name, who) for name in SETS if name in results for who in results[name][0]]
+        if len(runs := results.setdefault(name, [])) == seed:
+            runs.append({})
+        measure(options, work, name, seed, runs)
+        file.write_text(json.dumps(results, indent=1))
+        print(name, seed, runs[seed], flush=True)
+    firsts = {name: results[name][0] for name in SETS if name in results}
+    pairs = [(name, who) for name, first in firsts.items() if OURS in first for who in first]
     table = [row(name, results[name], who) for name, who in pairs if who != OURS]
     harness.publish(options, "accuracy", harness.table([HEADER, *table]))
 

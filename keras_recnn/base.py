@@ -54,6 +54,10 @@ class Layer(keras.Layer):
     def __init__(self, *, name: str | None = None, **kwargs: Any) -> None:
         super().__init__(name=name and without_dots(name), **kwargs)
 
+    def add_fixed(self, name: str, *shape: int, start: Any = "zeros") -> keras.Variable:
+        """A weight that is set from outside, and never trained."""
+        return self.add_weight(shape, start, trainable=False, name=name)
+
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
         for kind in type(self).__mro__:

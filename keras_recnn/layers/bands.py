@@ -109,8 +109,8 @@ class Standardise(Layer):
     """(x − mean) · gain for each channel, with statistics that are set once and never trained."""
 
     def build(self, input_shape: Shape) -> None:
-        self.mean = self.add_weight(input_shape[-1:], "zeros", trainable=False, name="mean")
-        self.gain = self.add_weight(input_shape[-1:], "ones", trainable=False, name="gain")
+        self.mean = self.add_fixed("mean", input_shape[-1])
+        self.gain = self.add_fixed("gain", input_shape[-1], start="ones")
 
     def call(self, features: Tensor) -> Tensor:
         return (features - self.mean) * self.gain

@@ -53,7 +53,7 @@ class ConvNorm(Layer):
         if self.norm == "fixed":
             # Fixed statistics only make sense with loaded weights, so nothing random is drawn.
             self.kernel = self.add_weight(shape, "zeros", name="kernel")
-            self.gain = self.add_weight(output_shape[-1:], "ones", trainable=False, name="gain")
+            self.gain = self.add_fixed("gain", output_shape[-1], start="ones")
             self.bias = self.add_weight(output_shape[-1:], "zeros", name="bias")
         else:
             self.kernel = self.add_weight(shape, "he_normal", name="kernel")

@@ -45,8 +45,8 @@ class Decision(Layer):
         self.positive, self.threshold, self.weighted = positive, threshold, weighted
 
     def build(self, input_shape: Shape) -> None:
-        self.temperature = self.add_weight((), "ones", trainable=False, name="temperature")
-        self.offsets = self.add_weight(input_shape[-1:], "zeros", trainable=False, name="offsets")
+        self.temperature = self.add_fixed("temperature", start="ones")
+        self.offsets = self.add_fixed("offsets", input_shape[-1])
 
     def call(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         probabilities = ops.softmax(logits / self.temperature + self.offsets)
@@ -89,16 +89,15 @@ class Familiarity(Layer):
         self.num_classes, self.sketch_size = num_classes, sketch_size
 
     def build(self, input_shape: Shape) -> None:
-        def fixed(name: str, *shape: int, start: str = "zeros") -> keras.Variable:
-            return self.add_weight(shape, start, trainable=False, name=name)
-
         channels = input_shape[-1]
-        self.centre = fixed("centre", channels)
-        self.sketch = fixed("sketch", channels, self.sketch_size)
+        self.centre = self.add_fixed("centre", channels)
+        self.sketch = self.add_fixed("sketch", channels, self.sketch_size)
         # Gives the whitened embedding's component along each class mean.
-        self.directions = fixed("directions", channels, self.num_classes)
-        self.class_lengths = fixed("class_lengths", self.num_classes)
-        self.usual, self.gain, self.limit = fixed("usual", 2), fixed("gain", 2), fixed("limit")
+        self.directions = self.add_fixed("directions", channels, self.num_classes)
+        self.class_lengths = self.add_fixed("class_lengths", self.num_classes)
+        self.usual = self.add_fixed("usual", 2)
+        self.gain = self.add_fixed("gain", 2)
+        self.limit = self.add_fixed("limit")
 
     def measures(self, embeddings: Tensor) -> Tensor:
         """The two measures, [batch, 2], before they are standardised."""

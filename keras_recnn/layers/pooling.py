@@ -99,9 +99,7 @@ class Spotter(Layer):
         start = keras.initializers.RandomNormal(0, 0.1)
         self.kernel = self.add_weight((self.units, self.num_classes), start, name="kernel")
         self.bias = self.add_weight((self.num_classes,), "zeros", name="bias")
-        self.mix = self.add_weight(
-            (2,), keras.initializers.Constant([1, 0]), trainable=False, name="mix"
-        )
+        self.mix = self.add_fixed("mix", 2, start=keras.initializers.Constant([1, 0]))
 
     def call(self, features: Tensor) -> Tensor:
         _, height, width, channels = features.shape

@@ -100,8 +100,8 @@ class KeyInstanceSelection(Layer):
             return self.add_weight((input_shape[-1],), start, name=name)
 
         self.copy_kernel, self.sum_kernel = kernel("copy_kernel"), kernel("sum_kernel")
-        self.copy_bias = self.add_weight((1,), "zeros", trainable=False, name="copy_bias")
-        self.sum_bias = self.add_weight((1,), "zeros", trainable=False, name="sum_bias")
+        self.copy_bias = self.add_fixed("copy_bias", 1)
+        self.sum_bias = self.add_fixed("sum_bias", 1)
 
     def call(self, copies: Tensor) -> tuple[Tensor, Tensor]:
         return (

@@ -38,7 +38,7 @@ class Linear(Layer):
         if self.use_bias:
             self.bias = self.add_weight((self.units,), "zeros", name="bias")
         if self.scaled:
-            self.gain = self.add_weight((self.units,), "ones", trainable=False, name="gain")
+            self.gain = self.add_fixed("gain", self.units, start="ones")
 
     def call(self, x: Tensor) -> Tensor:
         def gained(weight: Tensor) -> Tensor:

@@ -70,9 +70,7 @@ class Novelty(Layer):
         self.size, self.views = size, views
 
     def build(self, input_shape: Shape) -> None:
-        self.memory = self.add_weight(
-            (self.size, input_shape[-1]), "zeros", trainable=False, name="memory"
-        )
+        self.memory = self.add_fixed("memory", self.size, input_shape[-1])
 
     def call(self, cells: Tensor) -> Tensor:
         return self.against(cells, self.memory)
@@ -148,24 +146,20 @@ class EvidenceHead(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
-        self.instances, self.channels, self.novelty, self.tuned = (
-            instances,
-            channels,
-            novelty,
-            tuned,
-        )
+        self.instances = instances
+        self.channels = channels
+        self.novelty = novelty
+        self.tuned = tuned
         self.num_classes = instances.heads[0].num_classes
 
     def build(self, input_shape: Sequence[Shape]) -> None:
-        def fixed(name: str, *shape: int) -> keras.Variable:
-            return self.add_weight(shape, "zeros", trainable=False, name=name)
-
         (_, height, width, wide), fine = input_shape[:2]
-        self.means = fixed("means", len(POOLINGS), wide)
-        self.kernels = fixed("kernels", len(POOLINGS), wide, self.num_classes)
-        self.bias, self.gains = fixed("bias", self.num_classes), fixed("gains", 3, self.num_classes)
-        self.cell_mean = fixed("cell_mean", fine[-1])
-        self.whitening = fixed("whitening", fine[-1], self.channels)
+        self.means = self.add_fixed("means", len(POOLINGS), wide)
+        self.kernels = self.add_fixed("kernels", len(POOLINGS), wide, self.num_classes)
+        self.bias = self.add_fixed("bias", self.num_classes)
+        self.gains = self.add_fixed("gains", 3, self.num_classes)
+        self.cell_mean = self.add_fixed("cell_mean", fine[-1])
+        self.whitening = self.add_fixed("whitening", fine[-1], self.channels)
         for part in (self.instances, self.novelty):
             if part is not None and not part.built:
                 part.build((*fine[:-1], self.channels))

@@ -26,7 +26,7 @@ class RotationDetector(Composite):
     def __init__(self, trunk: keras.Model, head: TemplateLayer, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.trunk, self.head = trunk, head
-        self.threshold = self.add_weight((), "zeros", trainable=False, name="threshold")
+        self.threshold = self.add_fixed("threshold")
         if not head.built:
             head.build(trunk.output_shape)
         self.built = True

@@ -64,10 +64,8 @@ class UprightEstimator(Composite):
             )
         # For one pass and for five: the weights of content and edges. Then the slope and the offset
         # from the log odds of the distribution's peak to those of being right.
-        self.mix = self.add_weight((2, 2), "ones", trainable=False, name="mix")
-        self.scaling = self.add_weight(
-            (2,), lambda *_, **__: ops.array([1.0, 0.0]), trainable=False, name="scaling"
-        )
+        self.mix = self.add_fixed("mix", 2, 2, start="ones")
+        self.scaling = self.add_fixed("scaling", 2, start=keras.initializers.Constant([1, 0]))
         self.built = True
 
     def features(self, images: Tensor) -> list[Tensor]:

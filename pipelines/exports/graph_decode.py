@@ -94,10 +94,8 @@ def _png(encoded: Any, data: Any) -> tuple[Any, Any, Any]:
         pixels = tf.io.decode_png(encoded, 4, tf.uint16)
         return tf.reshape(tf.bitcast(pixels, tf.uint8), (*tf.unstack(tf.shape(pixels)[:2]), -1))
 
-    exif, deep = (
-        _find(data, 8, is_chunk(b"IEND"), is_chunk(b"eXIf"), length),
-        _number(data, 24, 1) == 16,
-    )
+    exif = _find(data, 8, is_chunk(b"IEND"), is_chunk(b"eXIf"), length)
+    deep = _number(data, 24, 1) == 16
     sides = _number(data, 20, 4), _number(data, 16, 4)
     encoded = _within_limits(encoded, *sides, tf.where(deep, _DEEP_RGBA, _RGBA))
     keyed = _find(data, 8, is_chunk(b"IDAT"), is_chunk(b"tRNS"), length) > 0

@@ -29,10 +29,8 @@ def decode_dicom(data: bytes) -> Decoded:
         pixels = (2**bits - 1) - pixels if pixels.dtype.kind == "u" else ~pixels
     rescales = (file.get("RescaleSlope", 1), file.get("RescaleIntercept", 0)) != (1, 0)
     if rescales or "ModalityLUTSequence" in file:
-        file.RescaleSlope, file.RescaleIntercept = (
-            file.get("RescaleSlope", 1),
-            file.get("RescaleIntercept", 0),
-        )
+        file.RescaleSlope = file.get("RescaleSlope", 1)
+        file.RescaleIntercept = file.get("RescaleIntercept", 0)
         pixels, bits = tools.apply_modality_lut(pixels, file), 0
     # Values with no unit mean only their share of the largest that the stored bits can hold.
     is_share = pixels.dtype.kind == "u" and 0 < bits < 8 * pixels.itemsize <= 16

@@ -144,10 +144,8 @@ def test_shapes_saving_and_independence_of_the_batch(case, tmp_path):
 
 def gradients(loss, model, x):
     """Of the inputs and then of the trainable weights, by the backend's own means."""
-    weights, inputs = (
-        model.trainable_variables,
-        list(map(ops.convert_to_tensor, keras.tree.flatten(x))),
-    )
+    weights = model.trainable_variables
+    inputs = list(map(ops.convert_to_tensor, keras.tree.flatten(x)))
 
     def of(inputs):
         return loss(model(keras.tree.pack_sequence_as(x, inputs), training=True))

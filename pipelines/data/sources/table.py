@@ -40,10 +40,8 @@ class Table:
         names = columns.values("path")
         files = FileIndex(root, self.split).find_all(names)
         folders = [file.rpartition(os.sep)[0] if isinstance(file, str) else "" for file in files]
-        labels, groups = (
-            columns.values("label"),
-            folders if columns.by_folder else columns.values("group"),
-        )
+        labels = columns.values("label")
+        groups = folders if columns.by_folder else columns.values("group")
         if known and "label" not in columns:
             labels = [known.get(str(file), "") for file in files]
         classes = Classes(labels, self.options.class_names, columns.has_codes or bool(known))

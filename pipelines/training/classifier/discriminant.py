@@ -97,10 +97,8 @@ class _Moments:
     """
 
     def __init__(self, classes: int, channels: int, folds: int) -> None:
-        self.counts, self.sums = (
-            np.zeros((folds, 2, classes)),
-            np.zeros((folds, 2, classes, channels)),
-        )
+        self.counts = np.zeros((folds, 2, classes))
+        self.sums = np.zeros((folds, 2, classes, channels))
         self.grams: list[np.ndarray] = []
         self.waiting: list[list[Rows]] = [[] for _ in range(folds)]
         self.origin = np.zeros(0)

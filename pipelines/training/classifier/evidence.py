@@ -104,10 +104,8 @@ class EvidenceTask(ClassifierTask):
     def load(self, rows: Any, places: Any) -> tf.data.Dataset:
         rate, random = self.config.model.dropout, np.random.default_rng([self.config.fit.seed, 4])
         masks = (random.random((_DROPOUT_MASKS, 1, 1, self._cells.shape[-1])) >= rate) / (1 - rate)
-        mask, examples = (
-            tf.gather(masks.astype("f"), places % _DROPOUT_MASKS),
-            self._balanced_rows(),
-        )
+        mask = tf.gather(masks.astype("f"), places % _DROPOUT_MASKS)
+        examples = self._balanced_rows()
         rows = tf.gather(examples, places % len(examples))
         images = rows % len(self.labels)
         weights = tf.one_hot(tf.gather(self.rung.folds, images), FOLDS, 0.0, FOLDS / (FOLDS - 1))
@@ -154,10 +152,8 @@ class EvidenceTask(ClassifierTask):
 
     def _join_parts(self) -> None:
         rung, head, classes = self.rung, self.model.head, len(self.class_weights)
-        views, everyone = (
-            np.flatnonzero(rung.whole[: rung.views])[: self.model.views],
-            np.arange(len(self.labels)),
-        )
+        views = np.flatnonzero(rung.whole[: rung.views])[: self.model.views]
+        everyone = np.arange(len(self.labels))
         parts = [*np.moveaxis(rung.parts[views].mean(0), -1, 0)]
         parts.append(self._instance_logits(views, everyone)[:, 0] if self.epoch_size else parts[0])
         against_normal, seen = -1.0 * (np.arange(classes) == self.normal), 0

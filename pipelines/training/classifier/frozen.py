@@ -32,20 +32,14 @@ class FrozenTask(ClassifierTask):
         model: Classifier,
         workers: Workers,
     ) -> None:
-        super().__init__(
-            config,
-            KerasEngine(model),
-            dataset,
-            run,
-            dataset.split("train"),
-            dataset.split("validation"),
-        )
+        splits = dataset.split("train"), dataset.split("validation")
+        super().__init__(config, KerasEngine(model), dataset, run, *splits)
         self.views = view_count(config.rotation, config.fit.cached_views, model.pose.square)
         model.views = model.count_views()
         self._maps = tf.TensorSpec(model.trunk.output_shape[1:], tf.float16)
         self._held, self._features = self._validation_features(), self._training_features()
-        splits = {"validation": self._held, "train": self._features}
-        fill_cache(splits, run.checkpoint / "features", config.fit.cache_gb, workers)
+        features = {"validation": self._held, "train": self._features}
+        fill_cache(features, run.checkpoint / "features", config.fit.cache_gb, workers)
 
         def classify(maps: Any) -> dict[str, Any]:
             maps = tf.reshape(tf.cast(maps, tf.float32), (-1, *self._maps.shape))
@@ -58,10 +52,8 @@ class FrozenTask(ClassifierTask):
             return Rows(embeddings, self.labels[rows % len(self.labels)])
 
         read = partial(self._features.in_order, labelled, "Measuring", "embeddings", chunks=16)
-        shape, sketch_size = (
-            (len(self.class_weights), self._maps.shape[-1]),
-            model.familiarity.sketch_size,
-        )
+        shape = (len(self.class_weights), self._maps.shape[-1])
+        sketch_size = model.familiarity.sketch_size
         (self._linear,) = discriminants(read, *shape, FINAL_RIDGE, sketch_size=sketch_size)
         self.start_head(self._linear, kernel_size=1.0)
 

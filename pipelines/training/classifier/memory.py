@@ -35,9 +35,7 @@ class Memory:
         self.folds = []
         for fold in range(FOLDS):
             rows = random.permutation(np.flatnonzero(wanted & (rung.folds == fold)))
-            flat = np.zeros(
-                (1, rung.features.arrays["cells"].shape[-1])
-            )  # If it has no such image.
+            flat = np.zeros((1, rung.engine.model.head.channels))  # If it has no such image.
             if len(rows):
                 (cells,) = rung.features.get(rows[:_CANDIDATE_VIEWS], "cells")
                 flat = cells.reshape(-1, cells.shape[-1])
@@ -50,19 +48,17 @@ class Memory:
         spec = tf.TensorSpec((None, *rung.features.arrays["cells"].shape), tf.float16)
         for fold in np.unique(rung.folds).tolist():
             others = np.concatenate(self.folds[:fold] + self.folds[fold + 1 :])
-            graph, images = (
-                traced(partial(_novelty, others), spec),
-                np.flatnonzero(rung.folds == fold),
-            )
+            graph = traced(partial(_novelty, others), spec)
+            images = np.flatnonzero(rung.folds == fold)
             each = rung.over_views(lambda _, cells, of=graph: of(cells).numpy(), views, images)
             scores[images] = each.min(0)
         return scores
 
 
 def _novelty(memory: np.ndarray, cells: Any) -> Any:
-    def of_one(
-        image: Any,
-    ) -> Any:  # Its distances to the memory then stay in the processor's cache.
+    """One image at a time, whose distances to the memory then stay in the processor's cache."""
+
+    def of_one(image: Any) -> Any:
         return tf.reduce_sum(Novelty.against(tf.cast(image[None], tf.float32), memory))
 
     return tf.map_fn(of_one, cells, parallel_iterations=1, fn_output_signature=tf.float32)

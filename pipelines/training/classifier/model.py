@@ -94,18 +94,8 @@ def build_classifier(config: ClassifierConfig, train: Dataset) -> Classifier:
 
 def with_parts(model: Classifier, **new: Any) -> Classifier:
     """A classifier that shares all its other parts with `model`."""
-    names = (
-        "scaling",
-        "pose",
-        "trunk",
-        "head",
-        "decision",
-        "familiarity",
-        "views",
-        "metadata",
-        "name",
-    )
-    return Classifier(**{name: getattr(model, name) for name in names} | new)
+    parts = ("scaling", "pose", "trunk", "head", "decision", "familiarity", "views", "metadata")
+    return Classifier(**{name: getattr(model, name) for name in parts} | new, name=model.name)
 
 
 def _with_evidence(model: Classifier, trunk: keras.Model, **new: Any) -> Classifier:

@@ -131,10 +131,8 @@ class Rung:
         def read() -> Iterator[Rows]:
             return self.features.in_order(labelled, "Cross-validating", pooling, chunks=16)
 
-        familiarity, channels = (
-            self.engine.model.familiarity,
-            self.features.arrays[pooling].shape[0],
-        )
+        familiarity = self.engine.model.familiarity
+        channels = self.features.arrays[pooling].shape[0]
         sketch_size = familiarity.sketch_size * (pooling == POOLINGS[0])
         return discriminants(read, familiarity.num_classes, channels, ridge, FOLDS, sketch_size)
 

@@ -69,10 +69,8 @@ class _LaterTrainer(ClassifierTrainer):
 class TuningTask(FinetuningTask):
     def __init__(self, config: ClassifierConfig, parent: ClassifierTask, examples: int) -> None:
         self.config, trunk = config, parent.model.trunk
-        self._entry, self._shape = (
-            backbone_catalogue()[config.model.backbone],
-            trunk.input_shape[1:],
-        )
+        self._entry = backbone_catalogue()[config.model.backbone]
+        self._shape = trunk.input_shape[1:]
         early = keras.Model(trunk.input, trunk.get_layer(self._entry["tune_from"]).output)
         self._early = frozen(early.variables, early, self._shape)
         whole = keras.Model(trunk.input, self._later_blocks()(early.output))
@@ -84,10 +82,8 @@ class TuningTask(FinetuningTask):
             familiarity=Familiarity(classes, 1),
         )
         super().__init__(config, parent.dataset, parent.run, model)
-        self.epoch_size, random = (
-            examples // config.fit.epochs,
-            np.random.default_rng(config.fit.seed),
-        )
+        self.epoch_size = examples // config.fit.epochs
+        random = np.random.default_rng(config.fit.seed)
         passes = range(2 + examples // len(self.labels))
         self._order = np.concatenate([random.permutation(len(self.labels)) for _ in passes])
 
