@@ -135,6 +135,7 @@ class EvidenceHead(Layer):
 
     Args:
         channels: of the whitened fine map.
+        zoomed: whether the third map shows only the middle half of each side.
     """
 
     def __init__(
@@ -143,13 +144,14 @@ class EvidenceHead(Layer):
         channels: int,
         novelty: Novelty | None = None,
         tuned: Head | None = None,
+        zoomed: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.instances = instances
         self.channels = channels
         self.novelty = novelty
-        self.tuned = tuned
+        self.tuned, self.zoomed = tuned, zoomed
         self.num_classes = instances.heads[0].num_classes
 
     def build(self, input_shape: Sequence[Shape]) -> None:
@@ -217,6 +219,10 @@ class EvidenceHead(Layer):
             fine += self.gains[1] * _least_of_views(self.novelty(cells), views)
         if self.tuned is not None:
             tuned = self.gains[2] * ops.cast(self.tuned.shares(maps[2]), "float32")
+            if self.zoomed:
+                margins = [side // 4 for side in cells.shape[1:3]]
+                middle = tuple(side - side // 4 * 2 for side in cells.shape[1:3])
+                tuned = ops.pad(_spread(tuned, middle), [(n, n) for n in (0, *margins, 0)])
             parts.append(tuned if self.novelty is None else ops.sum(tuned, (1, 2), True))
         return sum((_spread(part, cells.shape[1:3]) for part in parts), fine)
 

@@ -77,7 +77,11 @@ CASES = [
     (models.KeyInstances, instances, MAP),
     (models.Novelty, (5,), MAP),
     (models.EvidenceHead, (instances, 4, lambda: models.Novelty(5)), [(3, 3, 7), MAP]),
-    (models.EvidenceHead, (instances, 4, None, lambda: models.PoolHead(2)), [MAP, MAP, (4, 4, 3)]),
+    (
+        models.EvidenceHead,
+        (instances, 4, None, lambda: models.PoolHead(2), True),
+        [MAP, MAP, (4, 4, 3)],
+    ),
     (layers.CanonicalPose, ("full", True), (6, 10, 3)),
     (models.Classifier, classifier, (6, 6, 3)),
     (models.RECNNModel, lambda: models.add_recnn_head(trunk(), 2, dropout=0), (6, 6, 3)),

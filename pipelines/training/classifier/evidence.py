@@ -220,8 +220,13 @@ class EvidenceTask(ClassifierTask):
             ladder.why = "more would pass the time limit"
             return
 
+        has_flaws = self.normal is not None
+        is_centred = self._results["evidence"].get("centre", 0) > 0.5 and not has_flaws
+        zoomed = bool(
+            budget.settle("zoom", lambda: is_centred and not any(np.mod(self.rung.spec.shape, 4)))
+        )
         tuning, self._results["tuning_history"] = tune(
-            self, examples, self.normal is not None, budget.workers
+            self, examples, has_flaws, zoomed, budget.workers
         )
         held = np.array([sample.split == "validation" for sample in self.validation.samples])
         labels, logits = self.labels[held], tuning.validate()["logits"]
@@ -230,11 +235,11 @@ class EvidenceTask(ClassifierTask):
         mixed = (1 - share) * self._logits[held] + share * logits / temperature
         before = mean_auc(labels, self._logits[held])
         ladder.note(
-            f"tuning the later blocks (AUC {before:.4f} to {mean_auc(labels, mixed):.4f} on the "
-            "validation images)",
+            f"tuning the later blocks{' on the middle, enlarged' * zoomed} (AUC {before:.4f} to "
+            f"{mean_auc(labels, mixed):.4f} on the validation images)",
         )
         if share:
-            self._adopt(with_tuned(self.model, tuning.finished(), share, temperature))
+            self._adopt(with_tuned(self.model, tuning.finished(), share, temperature, zoomed))
             evidence = {name: (1 - share) * own for name, own in self._results["evidence"].items()}
             self._results["evidence"] = evidence | {"tuned": share}
             self.validation, self.validation_labels, self._logits = tuning.validation, labels, mixed

@@ -117,13 +117,12 @@ def with_novelty(model: Classifier, memory: np.ndarray) -> Classifier:
 
 
 def with_tuned(
-    model: Classifier, tuned: Classifier, share: float, temperature: float
+    model: Classifier, tuned: Classifier, share: float, temperature: float, zoomed: bool
 ) -> Classifier:
     """The same, with the later blocks and the head of `tuned`, which get this share."""
     trunk, outputs = model.trunk, [*model.trunk.outputs, *tuned.trunk.outputs]
-    model = _with_evidence(
-        model, keras.Model(trunk.input, outputs, name=trunk.name), tuned=tuned.head
-    )
+    joined = keras.Model(trunk.input, outputs, name=trunk.name)
+    model = _with_evidence(model, joined, tuned=tuned.head, zoomed=zoomed)
     head = model.head
     for weight in (head.kernels, head.bias, head.gains):
         weight.assign(weight * (1 - share))

@@ -25,7 +25,7 @@ from .task import ClassifierTask, ClassifierTrainer
 from keras_recnn import Classifier, build_backbone
 from keras_recnn.layers import ConvNorm, Familiarity
 
-_SETTINGS = {"epochs": 2, "learning_rate": 1e-3, "weight_decay": 0.01}
+_SETTINGS = {"epochs": 2, "learning_rate": 2e-3, "weight_decay": 0.01}
 _FULL_BATCH_SIZE = 320
 
 
@@ -36,9 +36,12 @@ def can_tune(config: ClassifierConfig, model: Classifier) -> bool:
 
 
 def tune(
-    parent: ClassifierTask, examples: int, has_flaws: bool, workers: Workers
+    parent: ClassifierTask, examples: int, has_flaws: bool, zoomed: bool, workers: Workers
 ) -> tuple["TuningTask", list[dict[str, float]]]:
-    """The task, whose model has been trained, and its history."""
+    """The task, whose model has been trained, and its history.
+
+    If `zoomed`, the blocks see only the middle half of each side, at twice the size.
+    """
     config, run = parent.config, parent.run
     # Half the head's batch, and less where the images are so large that it would take gigabytes.
     share = min(1, (_FULL_BATCH_SIZE / parent.engine.spec.size) ** 2) / 2
@@ -55,7 +58,7 @@ def tune(
     )
     say(f"Tuning the later blocks on {examples:,} examples.")
     keras.utils.set_random_seed(config.fit.seed)
-    task = TuningTask(config, parent, examples)
+    task = TuningTask(config, parent, examples, zoomed)
     with closing(Board(run.logs / "tuning")) as board:
         return task, fit(task, workers, run.checkpoint / "tuning", board).history
 
@@ -67,13 +70,16 @@ class _LaterTrainer(ClassifierTrainer):
 
 
 class TuningTask(FinetuningTask):
-    def __init__(self, config: ClassifierConfig, parent: ClassifierTask, examples: int) -> None:
+    def __init__(
+        self, config: ClassifierConfig, parent: ClassifierTask, examples: int, zoomed: bool
+    ) -> None:
         self.config, trunk = config, parent.model.trunk
         self._entry = backbone_catalogue()[config.model.backbone]
-        self._shape = trunk.input_shape[1:]
-        early = keras.Model(trunk.input, trunk.get_layer(self._entry["tune_from"]).output)
+        self._shape, cut = trunk.input_shape[1:], self._entry["tune_from"]
+        self._start = self._zoomed_start(trunk.input) if zoomed else trunk.get_layer(cut).output
+        early = keras.Model(trunk.input, self._start)
         self._early = frozen(early.variables, early, self._shape)
-        whole = keras.Model(trunk.input, self._later_blocks()(early.output))
+        whole = keras.Model(trunk.input, self._later_blocks()(self._start))
         classes = parent.model.head.num_classes
         model = with_parts(
             parent.model,
@@ -87,13 +93,24 @@ class TuningTask(FinetuningTask):
         passes = range(2 + examples // len(self.labels))
         self._order = np.concatenate([random.permutation(len(self.labels)) for _ in passes])
 
-    def _later_blocks(self, fixed_norm: bool = False) -> keras.Model:
-        """They learn their normalisation anew, without which so high a rate would wreck them."""
+    def _backbone(self, fixed_norm: bool) -> tuple[keras.Model, Any]:
+        """A new one, and its map at which the later blocks start."""
         model, last = self.config.model, self._entry["taps"][-1]
         whole = build_backbone(
             model.backbone, self._shape[:2], model.weights, cut=last, fixed_norm=fixed_norm
         )
-        start = whole.get_layer(self._entry["tune_from"]).output
+        return whole, whole.get_layer(self._entry["tune_from"]).output
+
+    def _zoomed_start(self, images: Any) -> Any:
+        whole, start = self._backbone(fixed_norm=True)
+        margins = [side // 4 for side in self._shape[:2]]
+        middle = keras.layers.Cropping2D(margins, name="middle")(images)
+        enlarged = keras.layers.UpSampling2D(interpolation="bilinear", name="zoom")(middle)
+        return keras.Model(whole.input, start, name="zoomed")(enlarged)
+
+    def _later_blocks(self, fixed_norm: bool = False) -> keras.Model:
+        """They learn their normalisation anew, without which so high a rate would wreck them."""
+        whole, start = self._backbone(fixed_norm)
         return keras.Model(start, whole.output, name="tuned")
 
     def finished(self) -> Classifier:
@@ -103,8 +120,7 @@ class TuningTask(FinetuningTask):
             trained = trunk.get_layer("tuned").get_layer(layer.name)
             weights = trained.get_weights()
             layer.set_weights(ConvNorm.folded(*weights) if isinstance(layer, ConvNorm) else weights)
-        start = trunk.get_layer(self._entry["tune_from"]).output
-        return with_parts(self.model, trunk=keras.Model(trunk.input, later(start)))
+        return with_parts(self.model, trunk=keras.Model(trunk.input, later(self._start)))
 
     def build_trainer(self) -> ClassifierTrainer:
         with building_in("float32"):
