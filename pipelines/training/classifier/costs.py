@@ -84,14 +84,14 @@ class Costs:
         )
         seconds += _FIT * self.setup * bool(examples)
         seconds += (examples + self.known * effort.views) * _INSTANCE_EXAMPLE * view
-        if effort.thorough and rung.normal is not None:
+        if effort.thorough and rung.may_remember:
             seconds += _MEMORY * self._usual_view + self.known * effort.views * _MEMORY_VIEW * view
         return seconds
 
     def to_finish(self, effort: Effort, passes: float = 1) -> float:
         """Of the test, the report and the export, if a view costs this many of the trunk's."""
         turned = quick_count(self.tests)
-        passes += _MEMORY_VIEW * (effort.thorough and self.first.normal is not None)
+        passes += _MEMORY_VIEW * (effort.thorough and self.first.may_remember)
         views = (self.tests + 8 * turned + _PICTURES) * effort.views * passes
         return (
             _EXPORT * self.setup

@@ -35,7 +35,7 @@ _DROPOUT_MASKS = 4093
 _MEMORY_CELLS, _NORMAL_MEMORY_CELLS = 1536, 3072  # For each fold, without and with --normal.
 _WATCHED_IMAGES = 384  # That are validated after each epoch.
 _FEWEST_VALIDATION = 30
-_FEWEST_TUNING, _MOST_TUNING = 1200, 3600  # Examples, of which the most is at 192 px.
+_FEWEST_TUNING, _MOST_TUNING = 1200, 4500  # Examples, of which the most is at 192 px.
 
 
 class InstanceTrainer(Trainer):
@@ -74,6 +74,7 @@ class EvidenceTask(ClassifierTask):
         self.model.views = self.model.count_views(effort.views)
         seeks_flaws = effort.thorough and (config.ablation.head != "pool" or dataset.normal)
         self.normal = rung.normal if seeks_flaws else None
+        self.remembers = bool(seeks_flaws and rung.may_remember)
         # With flawless images alone there is nothing to tell them from.
         self.epoch_size = effort.epoch_size(len(self.labels)) if np.ptp(self.labels) else 0
         self._cells = tf.TensorSpec((None, *rung.features.arrays["cells"].shape), tf.float16)
@@ -140,7 +141,7 @@ class EvidenceTask(ClassifierTask):
         self._join_parts()
         self.require_distinct_classes(self._logits)
         auc = mean_auc(self.labels[scored], self._logits[scored])
-        used = ["key instances"] * bool(self.epoch_size) + ["a memory"] * (self.normal is not None)
+        used = ["key instances"] * bool(self.epoch_size) + ["a memory"] * self.remembers
         ladder.note(" and ".join(used), auc)
         if self.budget.seconds or (
             ladder.hard and self.budget.settle("tune", lambda: auc < EASY_AUC)
@@ -157,7 +158,7 @@ class EvidenceTask(ClassifierTask):
         parts = [*np.moveaxis(rung.parts[views].mean(0), -1, 0)]
         parts.append(self._instance_logits(views, everyone)[:, 0] if self.epoch_size else parts[0])
         against_normal, seen = -1.0 * (np.arange(classes) == self.normal), 0
-        if self.normal is not None:
+        if self.remembers:
             size = _NORMAL_MEMORY_CELLS if self.dataset.normal else _MEMORY_CELLS
             memory = Memory(rung, self.model.views, size)
             seen = len(np.unique(rung.known.units()[rung.scored & (self.labels != self.normal)]))
@@ -225,11 +226,11 @@ class EvidenceTask(ClassifierTask):
         zoomed = bool(
             budget.settle("zoom", lambda: is_centred and not any(np.mod(self.rung.spec.shape, 4)))
         )
-        tuning, self._results["tuning_history"] = tune(
+        tuning, self._results["tuning_history"], logits = tune(
             self, examples, has_flaws, zoomed, budget.workers
         )
         held = np.array([sample.split == "validation" for sample in self.validation.samples])
-        labels, logits = self.labels[held], tuning.validate()["logits"]
+        labels = self.labels[held]
         temperature, _ = fit_temperature(logits, labels, weights := self.class_weights[labels])
         share = fit_share(self._logits[held], logits / temperature, labels, weights)
         mixed = (1 - share) * self._logits[held] + share * logits / temperature

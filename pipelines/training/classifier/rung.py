@@ -42,6 +42,8 @@ class Rung:
         as_shot: [views, images], whether that view is not turned at all.
         scored: the images whose class is in another fold too.
         normal: the class that is or looks flawless: not the positive of two, or by far the largest.
+        may_remember: whether a memory of that class is worth its cost. It cannot tell kinds of flaw
+            apart, so for several only `--normal` asks for it.
         linear: for each pooling, the discriminants without each fold, and then the one of all.
         parts: their held-out logits, [views, images, classes, poolings × their two `forms`].
         setup_seconds: of Python, for building and tracing.
@@ -61,6 +63,7 @@ class Rung:
         self.normal = int(counts.argmax()) if counts.max() >= 2 * np.sort(counts)[-2] else None
         if dataset.normal or (dataset.positive and len(classes) == 2):
             self.normal = int(self.known.flagged().argmin())
+        self.may_remember = self.normal is not None and bool(dataset.normal or len(classes) == 2)
 
         rotation, square = config.rotation, model.pose.square
         most = max(config.fit.cached_views, config.model.max_cached_views)

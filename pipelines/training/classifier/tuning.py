@@ -13,6 +13,7 @@ import numpy as np
 
 from ...backend import frozen, keras, tf
 from ...console import say
+from ...inference.engine import Outputs
 from ...runs.tensorboard import Board
 from ...settings import ClassifierConfig, backbone_catalogue
 from ..fit import fit
@@ -26,7 +27,7 @@ from keras_recnn import Classifier, build_backbone
 from keras_recnn.layers import ConvNorm, Familiarity
 
 _SETTINGS = {"epochs": 2, "learning_rate": 2e-3, "weight_decay": 0.01}
-_FULL_BATCH_SIZE = 320
+_FULL_BATCH_SIZE = 256
 
 
 def can_tune(config: ClassifierConfig, model: Classifier) -> bool:
@@ -37,8 +38,8 @@ def can_tune(config: ClassifierConfig, model: Classifier) -> bool:
 
 def tune(
     parent: ClassifierTask, examples: int, has_flaws: bool, zoomed: bool, workers: Workers
-) -> tuple["TuningTask", list[dict[str, float]]]:
-    """The task, whose model has been trained, and its history.
+) -> tuple["TuningTask", list[dict[str, float]], np.ndarray]:
+    """The task, whose model has been trained, its history and its validation logits.
 
     If `zoomed`, the blocks see only the middle half of each side, at twice the size.
     """
@@ -60,7 +61,9 @@ def tune(
     keras.utils.set_random_seed(config.fit.seed)
     task = TuningTask(config, parent, examples, zoomed)
     with closing(Board(run.logs / "tuning")) as board:
-        return task, fit(task, workers, run.checkpoint / "tuning", board).history
+        state = fit(task, workers, run.checkpoint / "tuning", board)
+    is_latest = task.latest and state.best_epoch == len(state.history)
+    return task, state.history, (task.latest if is_latest else task.validate())["logits"]
 
 
 class _LaterTrainer(ClassifierTrainer):
@@ -73,7 +76,7 @@ class TuningTask(FinetuningTask):
     def __init__(
         self, config: ClassifierConfig, parent: ClassifierTask, examples: int, zoomed: bool
     ) -> None:
-        self.config, trunk = config, parent.model.trunk
+        self.config, trunk, self.latest = config, parent.model.trunk, Outputs()
         self._entry = backbone_catalogue()[config.model.backbone]
         self._shape, cut = trunk.input_shape[1:], self._entry["tune_from"]
         self._start = self._zoomed_start(trunk.input) if zoomed else trunk.get_layer(cut).output
@@ -121,6 +124,10 @@ class TuningTask(FinetuningTask):
             weights = trained.get_weights()
             layer.set_weights(ConvNorm.folded(*weights) if isinstance(layer, ConvNorm) else weights)
         return with_parts(self.model, trunk=keras.Model(trunk.input, later(self._start)))
+
+    def validate(self) -> Outputs:
+        self.latest = super().validate()
+        return self.latest
 
     def build_trainer(self) -> ClassifierTrainer:
         with building_in("float32"):
