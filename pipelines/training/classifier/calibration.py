@@ -111,7 +111,9 @@ def set_threshold(
     probabilities = softmax(logits.astype("float64") / temperature + offsets, 1)
     sought = flagged == (figure == "sensitivity")
     scores, among = probabilities[:, sought].sum(1), sought[labels]
-    threshold = threshold_for(wanted, scores[among], scores[~among])
+    # The flaws that were seen say nothing of how faint those of other kinds are.
+    others = scores[:0] if decision.normal and figure == "specificity" else scores[~among]
+    threshold = threshold_for(wanted, scores[among], others)
     decision.threshold = threshold if figure == "sensitivity" else 1 - threshold
     # With no flawed image, nothing says how common flaws are, so the threshold is even odds.
     if not flagged[labels].any():

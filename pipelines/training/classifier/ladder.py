@@ -21,6 +21,7 @@ from .model import FOLDS
 from .rung import Rung
 
 EASY_AUC = 0.99
+_EASY_FLAWS_AUC = 0.998  # The coarse maps reach 0.99 without being able to point at a flaw.
 _RIDGE, _HARD_RIDGE = 0.3, 1.0  # Where classes overlap, the discriminants need more restraint.
 _FEWEST_VIEWS = 1800  # Of a small set: fewer would save next to no time.
 _FINER_LOSS = 0.95  # The share of the log loss below which a finer picture is worth its cost.
@@ -53,7 +54,8 @@ class Ladder:
             self._start_within_limit()
         if not self.hard:
             self._validate(self.rung, self.effort.cached_views)
-            self.hard = bool(budget.settle("hard", lambda: not self.rung.auc >= EASY_AUC))
+            easy = _EASY_FLAWS_AUC if self.rung.may_remember else EASY_AUC
+            self.hard = bool(budget.settle("hard", lambda: not self.rung.auc >= easy))
         if self.hard or budget.seconds:
             self._go_on()
         else:
