@@ -2,17 +2,18 @@
 
 import numpy as np
 import pytest
-from helpers import assert_heat_adds_up, probabilities, shape, smooth, write_shapes
+from helpers import assert_heat_adds_up, cases, probabilities, shape, smooth, write_shapes
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.linalg import null_space
 from scipy.spatial.distance import cdist
 
-from keras_recnn.models import Novelty
-from recnn_pipelines import load_run, storage, train
+from keras_recnn.models import EvidenceHead, KeyInstances, Novelty, PoolHead
+from recnn_pipelines import export, load_run, storage, train
 from recnn_pipelines.settings import check_settings, resolve
 from recnn_pipelines.settings.fields import RECIPES
+from recnn_pipelines.training.classifier import evidence
 from recnn_pipelines.training.classifier.calibration import fit_share
 from recnn_pipelines.training.classifier.memory import farthest_first
 from recnn_pipelines.training.fit import State
@@ -44,8 +45,8 @@ def flaws(tmp_path_factory, pretrained):
         return train(root / "parts", out=root / "run", positive="bad", epochs=2)
 
 
-@pytest.fixture(scope="module")
-def tuned(tmp_path_factory, pretrained):
+@pytest.fixture(scope="module", params=cases(["whole", "middle"], ["whole"]))
+def tuned(request, tmp_path_factory, pretrained):
     """One label in ten is wrong, so every step leaves mistakes. It is stopped while it tunes."""
     root = tmp_path_factory.mktemp("tuned")
     write_shapes(root / "shapes", {"cross": 80, "bar": 80})
@@ -63,9 +64,10 @@ def tuned(tmp_path_factory, pretrained):
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(State, "save", stop_while_tuning)
+        patch.setattr(evidence, "_ZOOM_SHARE", -1 if request.param == "middle" else 1)
         train(root / "shapes", out=root / "run", ignore_orientation=True, lean=True, **settings)
     (first,) = State.load(root / "run" / "checkpoint" / "tuning").history
-    return train(out=root / "run", resume=True), first
+    return train(out=root / "run", resume=True), first, request.param == "middle"
 
 
 @pytest.mark.download
@@ -93,8 +95,8 @@ def test_the_stored_model_answers_as_in_its_test_however_it_is_turned(flaws):
 
 
 @pytest.mark.download
-def test_mistakes_lead_to_tuning_which_resumes(tuned):
-    run, first_epoch = tuned
+def test_mistakes_lead_to_tuning_which_resumes(tuned, tmp_path):
+    run, first_epoch, zoomed = tuned
     metrics, predictor = run.metrics(), load_run(run)
     first, second = metrics["tuning_history"]
     assert first == first_epoch and second["loss"] < first["loss"]
@@ -106,6 +108,20 @@ def test_mistakes_lead_to_tuning_which_resumes(tuned):
     stored = probabilities(predictor.predict([row["path"] for row in rows]))[:, 0]
     np.testing.assert_allclose(stored, [float(row["bar"]) for row in rows], atol=1e-4)
     assert_heat_adds_up(predictor, np.float32([shape("bar", 1, 64), shape("cross", 2, 64)]))
+    assert ("on the middle" in metrics["tried"]) == predictor.engine.model.head.zoomed == zoomed
+    for kind in ("onnx", "tflite") * zoomed:  # An export checks itself against Keras.
+        assert export(run, kind, tmp_path / f"model.{kind}").images_checked
+
+
+def test_the_heat_of_zoomed_blocks_lies_in_the_middle():
+    head = EvidenceHead(KeyInstances([PoolHead(2)]), 3, tuned=PoolHead(2, 1), zoomed=True)
+    random = np.random.default_rng(0)
+    maps = [random.normal(size=(1, side, 2 * side, 3)).astype("f") for side in (3, 6, 3)]
+    head.build([each.shape for each in maps])
+    head.gains.assign(np.eye(3, 1, -2) * [1, 1])
+    shares = np.asarray(head.shares(maps))[0]
+    assert np.array_equal(shares.any(-1), np.pad(np.ones((4, 6), bool), ((1, 1), (3, 3))))
+    np.testing.assert_allclose(shares.sum((0, 1)), head(maps)[0, 0], atol=1e-5)
 
 
 @pytest.mark.download

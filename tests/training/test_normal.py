@@ -140,3 +140,14 @@ def test_the_threshold_gives_its_false_alarms_on_new_parts(classes):
         set_threshold(decision, seen, np.ones(39, int), flagged, "specificity", 0.9)
         alarms.append(np.mean(np.array(decision(new)[1]) != 1))
     assert np.mean(alarms) == pytest.approx(0.1, abs=0.012)
+
+
+def test_flaws_that_were_seen_do_not_raise_the_threshold():
+    good = np.random.default_rng(0).normal(size=(99, 2)).astype("f")
+    thresholds = []
+    for flaw in (9, 30):
+        (decision := Decision(["bad", "good"], normal="good")).build((None, 2))
+        logits, labels = np.vstack([good, [flaw, 0]]), np.repeat([1, 0], [99, 1])
+        set_threshold(decision, logits, labels, np.array([True, False]), "specificity", 0.98)
+        thresholds.append(decision.threshold)
+    assert thresholds[0] == thresholds[1]

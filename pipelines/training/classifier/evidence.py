@@ -35,6 +35,7 @@ _DROPOUT_MASKS = 4093
 _MEMORY_CELLS, _NORMAL_MEMORY_CELLS = 1536, 3072  # For each fold, without and with --normal.
 _WATCHED_IMAGES = 384  # That are validated after each epoch.
 _FEWEST_VALIDATION = 30
+_ZOOM_SHARE = 0.5  # Of the evidence. If the centre has more, tuning looks only there.
 _FEWEST_TUNING, _MOST_TUNING = 1200, 4500  # Examples, of which the most is at 192 px.
 
 
@@ -222,10 +223,9 @@ class EvidenceTask(ClassifierTask):
             return
 
         has_flaws = self.normal is not None
-        is_centred = self._results["evidence"].get("centre", 0) > 0.5 and not has_flaws
-        zoomed = bool(
-            budget.settle("zoom", lambda: is_centred and not any(np.mod(self.rung.spec.shape, 4)))
-        )
+        centre = 0 if has_flaws else self._results["evidence"].get("centre", 0)
+        has_quarters = not any(np.mod(self.rung.spec.shape, 4))
+        zoomed = bool(budget.settle("zoom", lambda: has_quarters and centre > _ZOOM_SHARE))
         tuning, self._results["tuning_history"], logits = tune(
             self, examples, has_flaws, zoomed, budget.workers
         )

@@ -100,7 +100,7 @@ def with_parts(model: Classifier, **new: Any) -> Classifier:
 
 def _with_evidence(model: Classifier, trunk: keras.Model, **new: Any) -> Classifier:
     old = model.head
-    parts = {"novelty": old.novelty, "tuned": old.tuned} | new
+    parts: dict[str, Any] = {"novelty": old.novelty, "tuned": old.tuned} | new
     head = EvidenceHead(old.instances, old.channels, **parts, name=old.name)
     model = with_parts(model, trunk=trunk, head=head)
     for name in ("means", "kernels", "bias", "gains", "cell_mean", "whitening"):
