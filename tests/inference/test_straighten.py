@@ -198,6 +198,7 @@ def test_the_saved_model(shipped, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_upright_pose(pretrained, tmp_path):
     """The classes are the same photo as it is and mirrored, and arrive at any angle."""
     random = np.random.default_rng(0)

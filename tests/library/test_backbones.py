@@ -60,9 +60,7 @@ UNDER_CONTRACT = [
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", cases(UNDER_CONTRACT, ["mobilenetv3_large_100", "small_cnn", "p4_cnn"])
-)
+@pytest.mark.parametrize("name", cases(UNDER_CONTRACT, ["mobilenetv3_large_100", "small_cnn"]))
 def test_contract(name, pretrained, tmp_path):
     """Trains, saves, loads and exports. An export checks itself against Keras."""
     entry, images = CATALOGUE[name], write_shapes(tmp_path / "images", {"ring": 4, "bar": 4})

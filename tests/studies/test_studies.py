@@ -122,7 +122,7 @@ SOME = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", cases(STUDIES, ["ablation", "alpha", "rotation"]))
+@pytest.mark.parametrize("name", cases(STUDIES, ["ablation", "alpha"]))
 def test_every_study_runs(name, tiny, pretrained):
     images, out = tiny
     options = {"out": out, "repeats": 1, "epochs": 1, "image_size": 32, "arms": SOME.get(name)}
