@@ -24,6 +24,7 @@ from keras_recnn.upright import UprightPose
 # two kinds of corner that users' turned images have: black, which is the harder, and reflected.
 _KINDS = ("quarter", "black", "quarter", "reflect", "quarter", "black")
 _BEND_GRID = 4
+_SHARPENING = 1 / 8
 
 
 def view_count(settings: RotationSettings, most: int, square: bool = True) -> int:
@@ -91,7 +92,19 @@ def apply_views(
     if model.pose.field == "disc":
         return model.pose.mask(turned)
     outside = 1 - geometry.inside_frame(images.shape[1:3], warps)
-    return turned * (1 - outside * black[:, None, None, None])
+    return _sharpened(turned, warps) * (1 - outside * black[:, None, None, None])
+
+
+def _sharpened(turned: Any, warps: Any) -> Any:
+    """Undoes the blur of bilinear warps that are not quarter turns.
+
+    Users' pictures are turned before they are shrunk, and so stay sharp. A model that had only seen
+    filled corners with blur would allow for a blur that is not there.
+    """
+    amount = _SHARPENING * tf.cast(warps[:, 0, 0] * warps[:, 0, 1] != 0, tf.float32)
+    padded = tf.pad(turned, ((0, 0), (1, 1), (1, 1), (0, 0)), "SYMMETRIC")
+    around = padded[:, 2:, 1:-1] + padded[:, :-2, 1:-1] + padded[:, 1:-1, 2:] + padded[:, 1:-1, :-2]
+    return turned + amount[:, None, None, None] * (4 * turned - around)
 
 
 def upright_poses(model: Classifier, dataset: Dataset) -> np.ndarray:
