@@ -44,9 +44,9 @@ class KeyInstances(Layer):
     def call(self, cells: Tensor) -> Tensor:
         return ops.stack([head(own) for head, own in self._parts(cells)], 1)
 
-    def shares(self, cells: Tensor) -> Tensor:
-        """As `Head.shares`, of the heads' mean."""
-        return sum(head.shares(own) for head, own in self._parts(cells)) / len(self.heads)
+    def shares(self, cells: Tensor, sharp: bool) -> Tensor:
+        """Of the heads' mean."""
+        return sum(_shares(head, own, sharp) for head, own in self._parts(cells)) / len(self.heads)
 
 
 @register
@@ -135,6 +135,7 @@ class EvidenceHead(Layer):
     Args:
         channels: of the whitened fine map.
         zoomed: whether the third map shows only the middle half of each side.
+        seeks_flaws: whether one class is flawless, which decides how `shares` are dealt out.
     """
 
     def __init__(
@@ -144,13 +145,14 @@ class EvidenceHead(Layer):
         novelty: Novelty | None = None,
         tuned: Head | None = None,
         zoomed: bool = False,
+        seeks_flaws: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.instances = instances
         self.channels = channels
         self.novelty = novelty
-        self.tuned, self.zoomed = tuned, zoomed
+        self.tuned, self.zoomed, self.seeks_flaws = tuned, zoomed, seeks_flaws
         self.num_classes = instances.heads[0].num_classes
 
     def build(self, input_shape: Sequence[Shape]) -> None:
@@ -158,6 +160,8 @@ class EvidenceHead(Layer):
         self.means = self.add_fixed("means", len(POOLINGS), wide)
         self.kernels = self.add_fixed("kernels", len(POOLINGS), wide, self.num_classes)
         self.bias = self.add_fixed("bias", self.num_classes)
+        # What the kernels make of each place of any image. Padding makes the border differ.
+        self.resting = self.add_fixed("resting", height, width, self.num_classes)
         self.gains = self.add_fixed("gains", 3, self.num_classes)
         self.cell_mean = self.add_fixed("cell_mean", fine[-1])
         self.whitening = self.add_fixed("whitening", fine[-1], self.channels)
@@ -206,18 +210,21 @@ class EvidenceHead(Layer):
     def shares(self, maps: Sequence[Tensor], views: int = 1) -> Tensor:
         """As `Head.shares`, on the fine map.
 
-        Where flaws are sought, the logits of the coarse maps are spread evenly. They can tell that
-        there is a flaw, but are too coarse to point at it.
+        Where flaws are sought, the heat follows attention, and the logits of maps that are too
+        coarse to point at a flaw are spread evenly. Elsewhere it follows each place's own class
+        confidence: attention rests on one cell even where all say the same.
         """
-        cells = self.cells(maps)
-        fine = self.gains[0] * ops.cast(self.instances.shares(cells), "float32")
-        if self.novelty is None:
-            parts = [self._linear_shares(ops.cast(maps[0], "float32"))]
-        else:
-            parts = [self._linear(maps)[:, None, None]]
+        cells, sharp = self.cells(maps), self.seeks_flaws
+        fine = self.gains[0] * self.instances.shares(cells, sharp)
+        parts = [self._linear(maps)[:, None, None]]
+        if not sharp:
+            coarse = ops.cast(maps[0], "float32")
+            own = ops.matmul(ops.reshape(coarse, (-1, coarse.shape[-1])), ops.sum(self.kernels, 0))
+            parts = [_adding_up(ops.reshape(own, (-1, *self.resting.shape)) - self.resting, *parts)]
+        if self.novelty is not None:
             fine += self.gains[1] * _least_of_views(self.novelty(cells), views)
         if self.tuned is not None:
-            tuned = self.gains[2] * ops.cast(self.tuned.shares(maps[2]), "float32")
+            tuned = self.gains[2] * _shares(self.tuned, maps[2], sharp)
             if self.zoomed:
                 margins = [side // 4 for side in cells.shape[1:3]]
                 middle = tuple(side - side // 4 * 2 for side in cells.shape[1:3])
@@ -225,15 +232,18 @@ class EvidenceHead(Layer):
             parts.append(tuned if self.novelty is None else ops.sum(tuned, (1, 2), True))
         return sum((_spread(part, cells.shape[1:3]) for part in parts), fine)
 
-    def _linear_shares(self, coarse: Tensor) -> Tensor:
-        _, height, width, wide = coarse.shape
-        peaks = ops.cast(coarse >= ops.max(coarse, (1, 2), keepdims=True), "float32")
-        weights = (1 / (height * width), peaks / ops.sum(peaks, (1, 2), keepdims=True), self.centre)
-        shares = self.bias / (height * width)
-        for index, weight in enumerate(weights):
-            flat = ops.reshape((coarse - self.means[index]) * weight, (-1, wide))
-            shares += ops.matmul(flat, self.kernels[index])
-        return ops.reshape(shares, (-1, height, width, self.num_classes))
+
+def _shares(head: Head, features: Tensor, sharp: bool) -> Tensor:
+    if sharp:
+        return ops.cast(head.shares(features), "float32")
+    own = head.confidence(head.standardise(features))[:, 0]
+    return _adding_up(ops.cast(own, "float32"), head(features)[:, :1, None])
+
+
+def _adding_up(confidences: Tensor, logits: Tensor) -> Tensor:
+    """Shares of `logits`, [batch, 1, 1, classes], that differ as the places' confidences do."""
+    _, height, width, _ = confidences.shape
+    return (confidences - ops.mean(confidences, (1, 2), keepdims=True) + logits) / (height * width)
 
 
 def _least_of_views(shares: Tensor, views: int) -> Tensor:

@@ -75,6 +75,7 @@ class EvidenceTask(ClassifierTask):
         self.model.views = self.model.count_views(effort.views)
         seeks_flaws = effort.thorough and (config.ablation.head != "pool" or dataset.normal)
         self.normal = rung.normal if seeks_flaws else None
+        self.model.head.seeks_flaws = self.normal is not None
         self.remembers = bool(seeks_flaws and rung.may_remember)
         # With flawless images alone there is nothing to tell them from.
         self.epoch_size = effort.epoch_size(len(self.labels)) if np.ptp(self.labels) else 0
@@ -179,9 +180,11 @@ class EvidenceTask(ClassifierTask):
             forms, biases = (each @ gains[2 * index : 2 * index + 2] for each in found.forms())
             means[index], kernels[index], bias = found.mean, forms, bias + biases
         on_instances, on_novelty = np.append(gains[2 * len(rung.linear) :], 0)[:2]
+        kernels -= kernels.mean(-1, keepdims=True)
         for weight, value in (
             (head.means, means),
-            (head.kernels, kernels - kernels.mean(-1, keepdims=True)),
+            (head.kernels, kernels),
+            (head.resting, rung.usual_map @ kernels.sum(0)),
             (head.bias, bias - bias.mean()),
             (head.gains, [[on_instances] * classes, on_novelty * against_normal, [0] * classes]),
         ):
@@ -222,7 +225,7 @@ class EvidenceTask(ClassifierTask):
             ladder.why = "more would pass the time limit"
             return
 
-        has_flaws = self.normal is not None
+        has_flaws = self.model.head.seeks_flaws
         centre = 0 if has_flaws else self._results["evidence"].get("centre", 0)
         has_quarters = not any(np.mod(self.rung.spec.shape, 4))
         zoomed = bool(budget.settle("zoom", lambda: has_quarters and centre > _ZOOM_SHARE))

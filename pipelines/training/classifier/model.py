@@ -100,10 +100,10 @@ def with_parts(model: Classifier, **new: Any) -> Classifier:
 
 def _with_evidence(model: Classifier, trunk: keras.Model, **new: Any) -> Classifier:
     old = model.head
-    parts: dict[str, Any] = {"novelty": old.novelty, "tuned": old.tuned} | new
+    parts: dict[str, Any] = {"novelty": old.novelty, "seeks_flaws": old.seeks_flaws} | new
     head = EvidenceHead(old.instances, old.channels, **parts, name=old.name)
     model = with_parts(model, trunk=trunk, head=head)
-    for name in ("means", "kernels", "bias", "gains", "cell_mean", "whitening"):
+    for name in ("means", "kernels", "bias", "resting", "gains", "cell_mean", "whitening"):
         getattr(head, name).assign(getattr(old, name))
     return model
 
@@ -124,7 +124,7 @@ def with_tuned(
     joined = keras.Model(trunk.input, outputs, name=trunk.name)
     model = _with_evidence(model, joined, tuned=tuned.head, zoomed=zoomed)
     head = model.head
-    for weight in (head.kernels, head.bias, head.gains):
+    for weight in (head.kernels, head.bias, head.resting, head.gains):
         weight.assign(weight * (1 - share))
     head.gains.assign(head.gains + np.eye(3, 1, -2) * share / temperature)
     return model

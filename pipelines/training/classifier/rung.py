@@ -46,6 +46,7 @@ class Rung:
             apart, so for several only `--normal` asks for it.
         linear: for each pooling, the discriminants without each fold, and then the one of all.
         parts: their held-out logits, [views, images, classes, poolings × their two `forms`].
+        usual_map: the mean of the coarse map over images.
         setup_seconds: of Python, for building and tracing.
     """
 
@@ -87,18 +88,21 @@ class Rung:
         self.setup_seconds = time.thread_time() - started
 
     def _whiten(self, trunk: Any) -> None:
-        """Sets the head's whitening of the fine map, from the cells of some images."""
+        """Sets the head's whitening of the fine map, and `usual_map`, from some images."""
         model, images = self.engine.model, images_of(self.known)
         _, height, width, channels = model.trunk.output_shape[1]
         count = math.ceil(_WHITENING_CELLS / (height * width))
         some = np.random.default_rng(0).permutation(len(self.labels))[:count]
 
-        def cells(rows: np.ndarray) -> np.ndarray:
+        def maps(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             views = model.pose.mask(model.scale(images(some[rows])))
-            return np.reshape(tf.cast(trunk(views)[1], tf.float32), (-1, channels))
+            coarse, fine = (tf.cast(each, tf.float32).numpy() for each in trunk(views))
+            return coarse.sum(0), fine.reshape(-1, channels)
 
-        batches = in_batches(cells, len(some), batch_size(model, 1), "Measuring")
-        sample, kept = np.concatenate(list(batches)), model.head.channels
+        batches = in_batches(maps, len(some), batch_size(model, 1), "Measuring")
+        sums, cells = zip(*batches, strict=True)
+        self.usual_map = np.sum(sums, 0) / len(some)
+        sample, kept = np.concatenate(cells), model.head.channels
         mean, deviation = sample.mean(0), sample.std(0)
         deviation += 0.01 * deviation.mean() + 1e-6
         covariance = np.cov((sample - mean) / deviation, rowvar=False, dtype="f")
