@@ -21,10 +21,16 @@ class Workers:
             tf.config.experimental.enable_op_determinism()
         if (index := worker_index()) is None:
             local = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-            self.strategy = tf.distribute.MirroredStrategy([device.name for device in local])
+            self.devices = tuple(device.name for device in local)
+            # A mirrored input has a tuning thread, which can take a minute to end after `fit`.
+            self.strategy = (
+                tf.distribute.MirroredStrategy(self.devices)
+                if len(local) > 1
+                else tf.distribute.get_strategy()
+            )
         else:
             self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
-        self.devices: tuple[str, ...] = self.strategy.extended.worker_devices
+            self.devices = self.strategy.extended.worker_devices
         self.replicas: int = self.strategy.num_replicas_in_sync
         self.index = index or 0
         self.count = self.replicas // len(self.devices)
