@@ -1,9 +1,9 @@
 """Small flaws: planted ones on textures, and real ones on screws.
 
-    python benchmarks/defects.py --data data [planted] [screws] [pooling]
+    python benchmarks/defects.py --data data [planted] [screws]
 
 One texture image in twenty gets one defect, anywhere up to the corners. Crops of one source patch
-form a group, so the test textures are unseen. `pooling` does the same with `--head pool`.
+form a group, so the test textures are unseen.
 """
 
 import argparse
@@ -27,7 +27,7 @@ def plant(textures: Path, folder: Path, greys: tuple[int, ...], seed: int) -> Pa
     """Writes the images and returns their label table."""
     random, sources = np.random.default_rng(seed), sorted(textures.glob("*/*"))
     folder.mkdir(parents=True, exist_ok=True)
-    rows = [("image", "label", "group", "corner")]
+    rows = [("image", "label", "group")]
     for number, order in enumerate(random.permutation(IMAGES)):
         source = sources[number % len(sources)]
         image = Image.open(source).convert("L").rotate(90 * int(random.integers(4)))
@@ -44,33 +44,35 @@ def plant(textures: Path, folder: Path, greys: tuple[int, ...], seed: int) -> Pa
                 half = random.uniform(8, 14) * np.array([np.cos(angle), np.sin(angle)])
                 pen.line((*(place - half), *(place + half)), grey, 3)
         image.save(folder / f"{number}.png", compress_level=1)
-        corner = bad and np.hypot(*(place - SIDE / 2)) > SIDE / 2
-        rows.append((str(number), "defect" if bad else "good", source.name, str(corner)))
+        rows.append((str(number), "defect" if bad else "good", source.name))
     with (folder / "labels.csv").open("w", newline="") as file:
         csv.writer(file).writerows(rows)
     return folder / "labels.csv"
 
 
-def planted(options: argparse.Namespace, *extra: str) -> None:
-    rows = [("defects", "test defects", "recall at 2% false alarms", "of those in a corner")]
-    for kind, greys in KINDS.items():
-        work = harness.fresh(options.work / "defects")
-        table = plant(options.data / "kylberg6", work / "images", greys, seed=1)
-        corners = {row["image"] for row in harness.read_csv(table) if row["corner"] == "True"}
-        arguments = ["--dataset", table, "--positive", "defect", "--test-fraction", 0.5, *extra]
-        harness.recnn("train", *arguments, "--out", work / "run", cache=work / "cache")
-        answers = harness.read_csv(work / "run" / "predictions.csv")
-        scores = np.array([float(row["defect"]) for row in answers])
-        bad = np.array([row["truth"] == "defect" for row in answers])
-        corner = np.array([Path(row["path"]).stem in corners for row in answers])
-        caught = scores > np.quantile(scores[~bad], 0.98)
-        in_corners = f"{caught[corner].sum()} of {corner.sum()}"
-        rows.append((kind, str(bad.sum()), f"{caught[bad].mean():.0%}", in_corners))
-    harness.publish(options, "-".join(["defects", *extra[1:]]), harness.table(rows))
-
-
-def pooling(options: argparse.Namespace) -> None:
-    planted(options, "--head", "pool")
+def planted(options: argparse.Namespace) -> None:
+    """The default, and `--head pool`, on the planted defects and on half of the screws."""
+    work = harness.fresh(options.work / "defects")
+    sets = {
+        kind: plant(options.data / "kylberg6", work / kind, greys, seed=1)
+        for kind, greys in KINDS.items()
+    }
+    rows = [("flaws", "head", "AUC", "recall at 2% false alarms", "log loss of the head alone")]
+    for name, source in (sets | {"screws": options.data / "screw"}).items():
+        for head in ("recnn", "pool"):
+            run, data = work / f"{name}-{head}", ("--dataset", source, "--test-fraction", 0.5)
+            settings = ("--positive", "defect", "--head", head, "--lean", "--out", run)
+            harness.recnn("train", *data, *settings, cache=work / "cache")
+            answers = harness.read_csv(run / "predictions.csv")
+            scores = np.array([float(row["defect"]) for row in answers])
+            bad = np.array([row["truth"] == "defect" for row in answers])
+            recall = np.mean(scores[bad] > np.quantile(scores[~bad], 0.98))
+            metrics = json.loads((run / "metrics.json").read_text())
+            alone = min(epoch["val_log_loss"] for epoch in metrics["history"])
+            figures = f"{metrics['test']['auc']:.3f}", f"{recall:.0%} of {bad.sum()}"
+            rows.append((name, head, *figures, f"{alone:.2f}"))
+            print(*rows[-1], metrics["tried"], flush=True)
+    harness.publish(options, "defects", harness.table(rows))
 
 
 def pointing(run: Path, masks: Path) -> float:
@@ -117,4 +119,4 @@ def screws(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    harness.run_parts(__doc__, planted, screws, pooling)
+    harness.run_parts(__doc__, planted, screws)

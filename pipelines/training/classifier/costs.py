@@ -102,7 +102,5 @@ class Costs:
     def tuning_examples(self, effort: Effort, seconds: float) -> int:
         """How many the later blocks can be tuned on, so that the run ends within `seconds`."""
         view, checked = self._view(effort.size), len(self.first.known.split("validation").samples)
-        fixed = (
-            _TUNING * self.setup + self.to_finish(effort, 1.6) + 4 * checked * effort.views * view
-        )
+        fixed = _TUNING * self.setup + self.to_finish(effort, 2) + 4 * checked * effort.views * view
         return max(0, int((seconds - fixed) / (_TUNING_EXAMPLE * view)))
