@@ -54,6 +54,8 @@ class SemanticFusionLoss(keras.losses.Loss):
     Args:
         label_smoothing: the share of each label that L_cls spreads over all classes.
         classwise: False takes ordinary cross-entropy for both terms, instead of Eq. 15 and 16.
+        multi_label: an image may have any number of the classes. Labels are then rows of 0 and 1,
+            and each class has a sigmoid in place of the softmax.
     """
 
     def __init__(
@@ -61,12 +63,14 @@ class SemanticFusionLoss(keras.losses.Loss):
         alpha: float = 5e-4,
         label_smoothing: float = 0.0,
         classwise: bool = True,
+        multi_label: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         if not alpha >= 0:
             raise ValueError(f"`alpha` needs a number of at least 0, but got {alpha!r}.")
         self.alpha, self.label_smoothing, self.classwise = alpha, label_smoothing, classwise
+        self.multi_label = multi_label
 
     def classification_term(self, labels: Tensor, logits: Tensor) -> Tensor:
         """L_cls of each example, from [batch, classes] logits."""
@@ -77,6 +81,8 @@ class SemanticFusionLoss(keras.losses.Loss):
         return self._crossentropy(labels, logits, 0.0)
 
     def _crossentropy(self, labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
+        if self.multi_label:
+            return ops.mean(ops.softplus(logits) - _targets(labels, logits, smoothing) * logits, -1)
         if self.classwise:
             return classwise_crossentropy(labels, logits, smoothing)
         return -ops.sum(_targets(labels, logits, smoothing) * ops.log_softmax(logits), -1)
@@ -91,5 +97,5 @@ class SemanticFusionLoss(keras.losses.Loss):
         return self.classification_term(y_true, y_pred[:, 0]) + self.alpha * rotation
 
     def get_config(self) -> dict[str, Any]:
-        names = ("alpha", "label_smoothing", "classwise")
+        names = ("alpha", "label_smoothing", "classwise", "multi_label")
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}

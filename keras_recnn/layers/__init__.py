@@ -2,7 +2,7 @@
 
 from .bands import BandScaling, BandTriples, Standardise
 from .convolutions import ConvNorm, GroupConv, PatchConv, SqueezeExcite
-from .decision import Decision, Familiarity
+from .decision import Decision, Familiarity, MultiLabelDecision
 from .edges import EdgeDirections, EdgeVotes, HistogramOfGradients
 from .pooling import GridPooling, Spotter, TurnPooling
 from .pose import CanonicalPose
@@ -27,6 +27,7 @@ __all__ = [
     "KeyInstanceSelection",
     "Linear",
     "MultiAngleCCM",
+    "MultiLabelDecision",
     "PatchConv",
     "PatchTokens",
     "SelfAttention",

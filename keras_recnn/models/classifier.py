@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from ..base import Composite, Tensor, check_positive, register
-from ..layers import BandScaling, CanonicalPose, Decision, Familiarity, Spotter
+from ..layers import BandScaling, CanonicalPose, Decision, Familiarity, MultiLabelDecision, Spotter
 from ..layers.bands import off_scale
 from ..layers.pose import NEUTRAL_GREY
 from .evidence import EvidenceHead
@@ -59,6 +59,10 @@ class Classifier(Composite):
     def class_names(self) -> list[str]:
         return list(self.decision.class_names)
 
+    @property
+    def multi_label(self) -> bool:
+        return isinstance(self.decision, MultiLabelDecision)
+
     def call(self, images: Tensor) -> Tensor:
         """An image on another scale than the training images gets NaN, as a graph cannot raise."""
         probabilities = self.analyse(images)["probabilities"]
@@ -106,7 +110,9 @@ class Classifier(Composite):
         """Everything after the cut, from the trunk's output for `views` views of each image.
 
         `heat`, [batch, views, height, width], is each position's share of the chosen class's
-        logit less its share of the mean logit, which a softmax ignores.
+        logit less its share of the mean logit, which a softmax ignores. With several labels an
+        image it has a last axis of classes, `present` says which it has, and `confidence` is that
+        of the least sure yes or no.
         """
 
         def by_image(batch: Tensor) -> Tensor:
@@ -122,17 +128,23 @@ class Classifier(Composite):
         probabilities, index = self.decision(logits)
         embedding = ops.mean(by_image(self.head.embed(features)), 1)
         unfamiliar_score, unfamiliar = self.familiarity(embedding)
-        chosen = ops.cast(ops.one_hot(index, self.head.num_classes), "float32")
-        contrast = (chosen - 1 / self.head.num_classes)[:, None, None, None, :]
-        return {
+        outputs = {
             "logits": logits,
             "rotation_logits": both_logits[:, 1],
             "probabilities": probabilities,
             "index": index,
-            "confidence": ops.sum(probabilities * chosen, -1),
             "embedding": embedding,
             "unfamiliar_score": unfamiliar_score,
             "unfamiliar": unfamiliar,
+        }
+        if isinstance(self.decision, MultiLabelDecision):
+            present = self.decision.present(probabilities)
+            confidence = ops.min(ops.where(present, probabilities, 1 - probabilities), -1)
+            return outputs | {"present": present, "confidence": confidence, "heat": shares / views}
+        chosen = ops.cast(ops.one_hot(index, self.head.num_classes), "float32")
+        contrast = (chosen - 1 / self.head.num_classes)[:, None, None, None, :]
+        return outputs | {
+            "confidence": ops.sum(probabilities * chosen, -1),
             "heat": ops.sum(shares * contrast, -1) / views,
         }
 

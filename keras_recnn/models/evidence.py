@@ -186,9 +186,9 @@ class EvidenceHead(Layer):
     def embed(self, maps: Sequence[Tensor]) -> Tensor:
         return ops.mean(ops.cast(maps[0], "float32"), (1, 2))
 
-    def cells(self, maps: Sequence[Tensor]) -> Tensor:
-        """The whitened fine map."""
-        centred = ops.cast(maps[1], "float32") - self.cell_mean
+    def cells(self, fine: Tensor) -> Tensor:
+        """The fine map, whitened."""
+        centred = ops.cast(fine, "float32") - self.cell_mean
         cells = ops.matmul(ops.reshape(centred, (-1, centred.shape[-1])), self.whitening)
         return ops.reshape(cells, (-1, *centred.shape[1:3], self.channels))
 
@@ -198,7 +198,7 @@ class EvidenceHead(Layer):
 
     def call(self, maps: Sequence[Tensor], views: int = 1) -> Tensor:
         """An image's `views` lie next to each other, and the mean of their logits is its own."""
-        cells = self.cells(maps)
+        cells = self.cells(maps[1])
         found = ops.mean(self.instances(cells), 1)
         logits = self._linear(maps) + self.gains[0] * found[:, 0]
         if self.novelty is not None:
@@ -214,7 +214,7 @@ class EvidenceHead(Layer):
         coarse to point at a flaw are spread evenly. Elsewhere it follows each place's own class
         confidence: attention rests on one cell even where all say the same.
         """
-        cells, sharp = self.cells(maps), self.seeks_flaws
+        cells, sharp = self.cells(maps[1]), self.seeks_flaws
         fine = self.gains[0] * self.instances.shares(cells, sharp)
         parts = [self._linear(maps)[:, None, None]]
         if not sharp:

@@ -6,6 +6,7 @@ name of a run. A parser's `command` is a module of `commands`, and its function 
 
 import argparse
 from collections.abc import Callable, Collection
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -27,6 +28,7 @@ Command = Callable[..., argparse.ArgumentParser]
 
 # The groups of a classifier's settings, in the order of `--help`.
 _GROUPS = ("data", "model", "rotation", "classes", "split", "folds", "fit", "ablation")
+_ANSWERING = ("views", "positive", "sensitivity", "specificity")  # They need no training.
 
 
 class _Parser(argparse.ArgumentParser):
@@ -65,7 +67,7 @@ def _add_settings(
             )
             how: dict[str, Any] = {"action": _setting(name, of), "metavar": metavar}
             how = {"action": "store_true"} if kind is bool else how
-            parser.add_argument(flag(name), default=None, help=rules["help"], **how)
+            parser.add_argument(flag(name), dest=name, default=None, help=rules["help"], **how)
 
 
 def _add_training(parser: argparse.ArgumentParser) -> None:
@@ -189,6 +191,9 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         "recnn", description="Image classifiers that answer the same however a picture is turned."
     )
+    parser.add_argument(
+        "--version", action="version", version=f"keras-recnn {version('keras-recnn')}"
+    )
     command = _commands_of(parser)
     train = command(
         "train", "train a classifier; with no arguments, the demo", "[--dataset DATA] [options]"
@@ -218,18 +223,23 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--angle-images", type=int, metavar="N", help="turn only this many images"
     )
-    _add_settings(evaluate, ["views", "positive"])
+    evaluate.add_argument("--by", metavar="COLUMN", help="figures for each of a column's values")
+    _add_settings(evaluate, _ANSWERING)
     outside = evaluate.add_argument_group("an outside set, in place of the run's test split")
-    _add_settings(outside, DataSettings.flags().keys() - {"bands", "nodata"})
+    _add_settings(outside, DataSettings.flags().keys() - {"bands", "nodata", "multi_label"})
 
     predict = command("predict", "classify files and folders", "RUN PATH [PATH ...] [options]")
     predict.add_argument(
         "run", action=_RUN_OR_FILE, metavar="RUN", help="a run folder, or an exported .onnx file"
     )
-    predict.add_argument("paths", nargs="+", metavar="PATH", help="an image, or a folder of them")
+    predict.add_argument("paths", nargs="+", metavar="PATH", help="an image, a folder or a table")
     predict.add_argument("--csv", metavar="FILE", help="write the table here (default: print it)")
     predict.add_argument("--heatmaps", metavar="DIR", help="paint the evidence over each image")
-    _add_settings(predict, ["views"])
+    _add_settings(predict, _ANSWERING)
+    _add_settings(
+        predict.add_argument_group("for a table of images"),
+        ["images", "path_column", "group_column", "worksheet"],
+    )
 
     export = command(
         "export", "write a run's model in another format", "RUN --format FORMAT --out PATH"
@@ -247,7 +257,8 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument(
         "--check-on", metavar="DIR", help="images to check it on (default: test images)"
     )
-    _add_settings(export, ["views"])
+    export.add_argument("--heatmap", action="store_true", help="also return each answer's evidence")
+    _add_settings(export, _ANSWERING)
 
     inspect = command("inspect", "show what training would read", "DATA [options]")
     inspect.add_argument(

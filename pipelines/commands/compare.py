@@ -10,10 +10,11 @@ from ..console import say, show, table
 from ..errors import UserError
 from ..evaluation import selection
 from ..evaluation.classifier import run_on
-from ..evaluation.metrics import paired_test
-from ..inference.predictor import load_run
+from ..evaluation.intervals import paired_test
+from ..inference.engine import are_right
+from ..inference.loading import load_run
 from ..runs.folder import RunFolder
-from ..settings import check_settings
+from ..settings import check_settings, flag
 
 
 def compare(
@@ -42,9 +43,11 @@ def compare(
         data = selection.usable(
             manifest, folder, predictor.engine, options.skip_unreadable, own=False
         )
-        guesses = run_on(predictor.engine.runner(views), data, folder.name)["index"]
+        outputs = run_on(predictor.engine.runner(views), data, folder.name)
         paths = [sample.path for sample in data.samples]
-        right.append(dict(zip(paths, guesses == data.labels(predictor.classes), strict=True)))
+        right.append(
+            dict(zip(paths, are_right(outputs, data.labels(predictor.classes)), strict=True))
+        )
         unit_of = dict(zip(paths, data.units(), strict=True))
         notes |= dict.fromkeys(data.notes)
     for note in notes:
@@ -64,11 +67,10 @@ def compare(
     ]
 
 
-def main(
-    runs: list[str], angles: bool, angle_images: int | None, positive: str | None, **options: Any
-) -> None:
-    if angles or angle_images or positive:
-        raise UserError("--angles and --positive take one run at a time.")
+def main(runs: list[str], **options: Any) -> None:
+    for name in ("angles", "angle_images", "positive", "sensitivity", "specificity", "by"):
+        if options.pop(name):
+            raise UserError(f"{flag(name)} takes one run at a time.")
     first, *others = compare(runs, **options)
     rows = [(first["run"], f"{first['accuracy']:.2%}", "", "", "")]
     for other in others:

@@ -1,6 +1,7 @@
 """`recnn export` and `recnn upright export`: a model in another format, checked in its runtime."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from ..exports import FORMATS
 from ..exports.converters import write_litert, write_onnx
 from ..exports.saved_model import write_saved_model, write_straightener
 from ..exports.servable import Servable
-from ..inference.keras_engine import KerasEngine
+from ..inference.loading import asked_point
+from ..inference.retuned import retuned
 from ..inference.straightener import load_straightener
 from ..runs.folder import RunFolder
 from ..settings import check_settings
@@ -34,16 +36,24 @@ def export(
     out: str | os.PathLike[str],
     views: int | None = None,
     check_on: str | os.PathLike[str] | None = None,
+    *,
+    heatmap: bool = False,
+    sensitivity: float | None = None,
+    specificity: float | None = None,
+    positive: str | Sequence[str] | None = None,
 ) -> Export:
     """Writes the model to `out`: a new file, or the next numbered version of a SavedModel there.
 
     Args:
         check_on: a folder of images to compare the export and the Keras model on. By default they
             are some of the run's test images.
+        heatmap: whether it also returns the evidence for each answer.
+        sensitivity: as for `load_run`, and so are `specificity` and `positive`.
     """
     format, target = match_name(format, FORMATS, "format"), Path(out)
     views = check_settings({"views": views}).get("views")
-    folder = RunFolder.finished_at(run)
+    asked = asked_point(sensitivity=sensitivity, specificity=specificity, positive=positive)
+    folder, extra = RunFolder.finished_at(run), ["heatmap"] * heatmap
     if format != "savedmodel" and target.exists():
         raise UserError(f"{target} exists, and an export overwrites nothing; choose another --out.")
     if format == "savedmodel" and target.is_file():
@@ -51,9 +61,9 @@ def export(
     if format == "onnx" and target.suffix.lower() != ".onnx":
         raise UserError(f"--out needs a name that ends in .onnx, but got {target}.")
 
-    engine = KerasEngine.load(folder.model_file)
+    engine = retuned(folder, asked)
     tests = (
-        [row["path"] for row in folder.rows("test")]
+        [row["path"] for row in folder.rows("test") or folder.rows()]
         if check_on is None
         else image_files(Path(check_on))
     )
@@ -64,11 +74,13 @@ def export(
             "There are no images to check the export on; name a folder of some with --check-on."
         )
     if format == "savedmodel":
-        target, gap = write_saved_model(Servable.of_classifier(engine, views), target, files)
+        target, gap = write_saved_model(
+            Servable.of_classifier(engine, views, *extra), target, files
+        )
     else:
         write = write_onnx if format == "onnx" else write_litert
         with storage.atomic(target) as partial:
-            gap = write(Servable.of_classifier(engine, views, "embedding"), partial, files)
+            gap = write(Servable.of_classifier(engine, views, "embedding", *extra), partial, files)
     return Export(target, len(files), gap)
 
 

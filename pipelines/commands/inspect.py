@@ -20,7 +20,7 @@ from ..images.pixels import displayable
 from ..runs.lock import folder_name
 from ..settings import check_settings, resolve
 
-_LISTED = 20
+_LISTED, _NO_LABEL = 20, "(no label)"
 _TILE, _PER_CLASS, _MOST_CLASSES, _NAME_WIDTH = 112, 8, 100, 150
 
 
@@ -69,7 +69,8 @@ def inspect(
         problems.append(("the split", str(error)))
     counts: dict[str, Counter[str]] = {}
     for sample, split in zip(data.samples, splits, strict=True):
-        counts.setdefault(sample.label, Counter())[split] += 1
+        for name in sample.labels or [_NO_LABEL]:
+            counts.setdefault(name, Counter())[split] += 1
 
     duplicates, info = data.duplicate_sets(), data.info
     if sheet is not None:
@@ -94,9 +95,9 @@ def inspect(
 def _contact_sheet(data: Dataset, classes: list[str]) -> Image.Image:
     step, spec = _TILE + 4, data.records.spec
     sheet = Image.new("RGB", (_NAME_WIDTH + _PER_CLASS * step, len(classes) * step + 4), "white")
-    labels = np.array([sample.label for sample in data.samples])
+    labels = [sample.labels or [_NO_LABEL] for sample in data.samples]
     for row, name in enumerate(classes):
-        members, top = np.flatnonzero(labels == name), row * step + 4
+        members, top = np.flatnonzero([name in own for own in labels]), row * step + 4
         text = f"{' '.join(name.split())[:20]}\n{len(members):,} images"
         ImageDraw.Draw(sheet).text((6, top + 36), text, "black", ImageFont.load_default(14))
         spread = np.linspace(0, len(members) - 1, min(_PER_CLASS, len(members)), dtype=int)

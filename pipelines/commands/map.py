@@ -18,7 +18,7 @@ from ..data.preprocess import NO_DATA, OTHER_SCALE, ImageSpec
 from ..errors import ImageError, UserError
 from ..images.pixels import Decoded
 from ..images.raster import Raster
-from ..inference.predictor import load_run
+from ..inference.loading import load_run
 
 NO_CLASS = 65535
 _GDAL_CACHE_BYTES = 256 * 2**20
@@ -47,7 +47,8 @@ def classify_scene(
         raise UserError(f"There is no scene at {scene}.")
     if min(1 if size is None else size for size in (tile, stride)) < 1:
         raise UserError("--tile and --stride need whole numbers of at least 1.")
-    predictor = load_run(run)
+    if (predictor := load_run(run)).engine.multi_label:
+        raise UserError("A map has one class a cell, so it needs a model without --multi-label.")
     tile = tile or predictor.engine.usual_side
     stride = stride or tile
     number = {name: index for index, name in enumerate(predictor.classes)}

@@ -8,6 +8,7 @@ from typing import Any
 from .. import storage
 from ..console import say, show, table
 from ..errors import UserError
+from ..runs.folder import RunFolder
 from ..runs.lock import new_folder
 from ..settings import check_settings, resolve
 from ..studies.protocols import finished_run, plans_for, plus_minus, spread
@@ -33,6 +34,9 @@ def run_protocol(
 ) -> Summary:
     """Trains a run for each fold and seed under `out`, and writes `summary.json` and `runs.csv`.
 
+    With `folds` alone, `out` then becomes a run itself: a model of all the images, with the folds'
+    answers together as its test.
+
     Args:
         protocol: "paper" for the paper's own runs on one of its sets.
         repeats: how many seeds. Each draws its own split, unless the source fixes one.
@@ -54,16 +58,21 @@ def run_protocol(
             raise UserError(f"The runs in {out} have other settings; --resume keeps them.")
     elif out is not None and Path(out).exists() and any(Path(out).iterdir()):
         raise UserError(f"{out} holds other files; choose a new or empty folder for --out.")
+    if "from_run" in given:
+        raise UserError("--from trains one run, so it takes no --folds, --repeats or --protocol.")
     plans = plans_for(given, protocol, repeats)
     first = resolve(next(iter(plans[0].runs(given).values()))).data
     folder = new_folder(first.dataset) if out is None else Path(out)
     request = given | {"data_dir": first.data_dir, "protocol": protocol, "repeats": repeats}
     storage.write_json(folder / REQUEST_FILE, request)
 
+    pools = "folds" in given and protocol is None and repeats in (None, 1)
     results, rows = {}, [["protocol", "run", "images", *FIGURES]]
     for plan in plans:
         prefix, tests = f"{plan.folds}fold-" * (len(plans) > 1), []
-        for number, (name, own) in enumerate((runs := plan.runs(given)).items(), 1):
+        for number, (name, own) in enumerate(
+            (runs := plan.runs(given | {"lean": True} if pools else given)).items(), 1
+        ):
             say(f"Run {number} of {len(runs)}: {plan.name}.")
             try:
                 tests.append(finished_run(folder / (prefix + name), own).metrics()["test"])
@@ -79,11 +88,15 @@ def run_protocol(
         }
     storage.write_csv(folder / "runs.csv", rows)
     storage.write_json(folder / "summary.json", results)
+    if pools:
+        say("The final model, on all the images.")
+        if not (final := RunFolder(folder)).config_file.is_file():
+            final.write_config(resolve(given), {})
+        finished_run(folder, given)
     return Summary(folder, results)
 
 
-def main(**options: Any) -> None:
-    summary = run_protocol(**options)
+def show_spread(summary: Summary) -> None:
     for name, figures in summary.results.items():
         rows = [
             (figure, plus_minus(each["mean"], each["deviation"], 1, 4))

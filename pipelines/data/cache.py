@@ -19,7 +19,7 @@ from .. import storage
 from ..console import say
 from ..errors import UserError
 
-_KINDS = ("records", "images", "stamps", "copies", "models")
+_KINDS = ("records", "images", "stamps", "copies", "models", "features")
 _DEFAULT_LIMIT_GB = 20
 
 # Arrays by name. `keys` has one number for each row that the others describe.

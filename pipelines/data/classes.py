@@ -11,6 +11,7 @@ from ..errors import ImageError, UserError, listing, match_name
 from ..settings import ClassifierConfig, backbone_catalogue
 from .frame import find_frame, has_bars, usual_aspect
 from .manifest import Manifest, Sample, image_files, subfolders
+from .meanings import grades_of, positive_named
 from .preprocess import ImageSpec
 from .sources import read_source
 
@@ -27,7 +28,8 @@ def read_classes(config: ClassifierConfig) -> Manifest:
     else:
         manifest = read_source(config.data)
     taught = Counter(sample.label for sample in manifest.samples if sample.split != "test")
-    if not normal and config.model.evidence and len(taught) == 1 < len(manifest.classes):
+    may_be_normal = config.model.evidence and not config.data.multi_label
+    if not normal and may_be_normal and len(taught) == 1 < len(manifest.classes):
         (normal,) = taught
         manifest.notes.append(f"Only {normal!r} has training images, so it is taken as --normal.")
     if normal:
@@ -35,9 +37,12 @@ def read_classes(config: ClassifierConfig) -> Manifest:
         _settle_flaws(manifest, taught)
     if positive := config.classes.positive or manifest.positive:
         known = sorted({*manifest.classes, manifest.positive or manifest.classes[0]})
-        manifest.positive = match_name(positive, known, "class")
-        if manifest.positive == manifest.normal:
-            raise UserError(f"The class {positive!r} cannot be both --normal and --positive.")
+        manifest.positive = positive_named(positive, known)
+        if manifest.normal in (manifest.positive, *manifest.positive.split(",")):
+            raise UserError(
+                f"The class {manifest.normal!r} cannot be both --normal and --positive."
+            )
+    grades_of(manifest.classes, config.classes.grades)  # Refuses a mistake before any decoding.
     return manifest
 
 

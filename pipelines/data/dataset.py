@@ -3,13 +3,14 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..errors import UserError, listing
 from .duplicates import as_copies
 from .manifest import Manifest, Sample
+from .meanings import flagged_among
 from .preprocess import ImageSpec
 from .records import Records
 from .split import units_of
@@ -25,12 +26,17 @@ class Dataset:
     notes: list[str]
     positive: str | None = None
     normal: str | None = None
+    columns: dict[str, dict[str, str]] = field(default_factory=dict)  # As in a `Manifest`.
+
+    @property
+    def multi_label(self) -> bool:
+        return any(sample.multi for sample in self.samples[:1])
 
     @property
     def classes(self) -> list[str]:
         """Beside a normal class, the flawed one may have no image."""
         flawed = [self.positive] if self.normal and self.positive else []
-        return sorted({*flawed, *(sample.label for sample in self.samples)})
+        return sorted({*flawed, *(name for sample in self.samples for name in sample.labels)})
 
     @property
     def info(self) -> np.ndarray:
@@ -43,13 +49,15 @@ class Dataset:
         return as_copies(self.records.families[self.rows], labels)
 
     def labels(self, classes: list[str]) -> np.ndarray:
+        """Each sample's class number or, with several labels an image, its row of 0 and 1."""
+        if self.multi_label:
+            owns = (set(sample.labels) for sample in self.samples)
+            return np.array([[name in own for name in classes] for own in owns], "int32")
         number = {name: index for index, name in enumerate(classes)}
         return np.array([number[sample.label] for sample in self.samples], "int32")
 
     def flagged(self) -> np.ndarray:
-        """Whether each class is one that a threshold looks for."""
-        names = np.array(self.classes)
-        return np.asarray(names != self.normal if self.normal else names == self.positive)
+        return flagged_among(self.classes, self.positive, self.normal)
 
     def units(self) -> np.ndarray:
         """A label for each sample, shared by those that are not independent of it."""
@@ -85,6 +93,11 @@ class Dataset:
             )
 
 
+def ticks(labels: np.ndarray, classes: int) -> np.ndarray:
+    """Whether each image has each class, from either form of `Dataset.labels`."""
+    return labels > 0 if labels.ndim == 2 else labels[:, None] == np.arange(classes)
+
+
 def open_dataset(
     manifest: Manifest,
     spec: ImageSpec,
@@ -114,6 +127,7 @@ def open_dataset(
         list(manifest.notes),
         manifest.positive,
         manifest.normal,
+        manifest.columns,
     )
 
 

@@ -40,7 +40,7 @@ def key_of(dataset: Dataset) -> str:
     fingerprints, sketches, _ = _described(dataset)
     # A fingerprint is the same for a turned image, and a sketch is not.
     images = xxhash.xxh3_128_digest(fingerprints.tobytes() + sketches.tobytes())
-    return cache.digest(images, [sample[1:] for sample in dataset.samples])
+    return cache.digest(images, [sample[1:4] for sample in dataset.samples])
 
 
 def began_with(run: RunFolder, dataset: Dataset) -> bool:
@@ -49,7 +49,7 @@ def began_with(run: RunFolder, dataset: Dataset) -> bool:
         return bool(key == key_of(dataset))
     stored, (fingerprints, sketches, _) = _stored(run), _described(dataset)
     rows = [(row["label"], row.get("group", ""), row["split"]) for row in run.rows()]
-    if rows != [sample[1:] for sample in dataset.samples]:
+    if rows != [sample[1:4] for sample in dataset.samples]:
         return False
     # Formats 1 and 2 kept thumbnails of 8×8 instead of sketches.
     small = sketches.reshape(len(rows), 8, SKETCH_SIZE // 8, 8, -1).mean((2, 4))
@@ -59,25 +59,39 @@ def began_with(run: RunFolder, dataset: Dataset) -> bool:
     return bool((stored["facts"]["fingerprint"] == fingerprints).all() and unturned.all())
 
 
-def _learnt_from(run: RunFolder, spec: ImageSpec) -> tuple[Described, list[str]]:
+def _of_run(run: RunFolder, spec: ImageSpec, used: np.ndarray) -> Described:
     rows, stored = run.rows(), _stored(run)
-    used = np.flatnonzero([row["split"] in ("train", "validation") for row in rows])
     if len(stored.get("fingerprints", stored.get("facts", ()))) != len(rows):
         raise storage.damaged(run.split_file)
-    labels = [rows[index]["label"] for index in used]
     if "sketches" in stored:
-        return tuple(stored[name][used] for name in _NAMES), labels  # type: ignore[return-value]
+        return tuple(stored[name][used] for name in _NAMES)
     # Formats 1 and 2 have no sketches, so they are made from the files that are still there.
     sketches = np.zeros((len(used), SKETCH_SIZE, SKETCH_SIZE), "int8")
     for sketch, index in zip(sketches, used, strict=True):
         with suppress(ImageError):
             sketch[:] = describe(spec.resized(spec.open(rows[index]["path"], spec.size)))[1]
-    return (stored["facts"]["fingerprint"][used], sketches, np.ones(len(used))), labels
+    return stored["facts"]["fingerprint"][used], sketches, np.ones(len(used))
 
 
 def seen_by(run: RunFolder, dataset: Dataset) -> np.ndarray:
     """Whether each image is a copy of one that the run was trained or validated on."""
-    theirs, labels = _learnt_from(run, dataset.records.spec)
+    return places_in(run, dataset, "train", "validation") >= 0
+
+
+def places_in(run: RunFolder, dataset: Dataset, *splits: str) -> np.ndarray:
+    """For each image, the row of `split.csv` that it is a copy of, within these splits, or -1.
+
+    Of several, it is the one with its path if there is one.
+    """
+    rows = run.rows()
+    used = np.flatnonzero([row["split"] in splits for row in rows])
+    theirs = _of_run(run, dataset.records.spec, used)
     both = [np.concatenate(pair) for pair in zip(theirs, _described(dataset), strict=True)]
-    copies = as_copies(find_families(*both), [*labels, *[None] * len(dataset.samples)])
-    return np.isin(copies[len(labels) :], copies[: len(labels)])
+    labels = [*(rows[index]["label"] for index in used), *[None] * len(dataset.samples)]
+    copies = as_copies(find_families(*both), labels).tolist()
+    by_copy = dict(zip(copies, used, strict=False))
+    by_path = {
+        (copy, rows[index]["path"]): index for copy, index in zip(copies, used, strict=False)
+    }
+    own = zip(copies[len(used) :], dataset.samples, strict=True)
+    return np.array([by_path.get((copy, s.path), by_copy.get(copy, -1)) for copy, s in own], int)

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import UserError
+from ..errors import ImageError, UserError
 
 PathLike = str | os.PathLike[str]
 
 MAX_IMAGES = 5_000_000
+JOINER = ";"
 SPLITS = ("train", "validation", "test")
 _SPLIT_WORDS = {
     "train": "train(ing|val)?",
@@ -24,6 +25,8 @@ IMAGE_SUFFIXES = re.compile(
     r"\.(jpe?g|jpe|jfif|png|g?tiff?|bmp|webp|gif|hei[cf]|avif|jp2|j2[ck]|jp[fx]|dcm|dicom|p[bgp]m)$",
     re.IGNORECASE,
 )
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 _CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "icon\r", "@eadir"}
 # Files that often lie beside images. Anything else is tried, and reported if it is no image.
 _COMPANIONS = re.compile(
@@ -39,6 +42,24 @@ class Sample(NamedTuple):
     label: str
     group: str = ""
     split: str = ""  # One of SPLITS, if the source fixes it.
+    multi: bool = False  # Whether `label` lists any number of classes, joined by JOINER.
+
+    @property
+    def labels(self) -> list[str]:
+        return listed(self.label) if self.multi else [self.label]
+
+
+class Entry(NamedTuple):
+    """An image to be classified."""
+
+    name: str  # As it was given.
+    file: str | ImageError
+    group: str
+    cells: dict[str, str]  # Of its row in a table, by header.
+
+
+def listed(label: str) -> list[str]:
+    return label.split(JOINER) if label else []
 
 
 @dataclass
@@ -50,10 +71,12 @@ class Manifest:
     problems: list[tuple[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     normal: str | None = None
+    # For each path, the cells of its row in a label table, by header.
+    columns: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @property
     def classes(self) -> list[str]:
-        return sorted({sample.label for sample in self.samples})
+        return sorted({name for sample in self.samples for name in sample.labels})
 
 
 def fold(text: str) -> str:

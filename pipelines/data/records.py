@@ -33,6 +33,7 @@ class Records:
     Attributes:
         info: each row's `shards.IMAGE_INFO`. Its `shard` counts in `files`.
         offsets: the byte of that file at which each row's record starts.
+        contents: a hash of each row's file.
         failures: the cause for each row that has no record.
     """
 
@@ -49,7 +50,7 @@ class Records:
         self.sketches = np.zeros((len(paths), SKETCH_SIZE, SKETCH_SIZE), "int8")
         self.files: list[str] = []
         self.offsets = np.zeros(len(paths), "int64")
-        self._contents, self.failures = _content_hashes(paths, name)
+        self.contents, self.failures = _content_hashes(paths, name)
         extras = [bool(importlib.util.find_spec(module)) for module in ("pillow_heif", "pydicom")]
         self._group = cache.digest(
             _VERSION, extras, dataclasses.replace(spec, channels=3, deep=False, levels=None)
@@ -57,12 +58,12 @@ class Records:
 
         def build(folder: Path, rows: np.ndarray) -> cache.Index:
             new = [paths[row] for row in rows]
-            return shards.write_shards(folder, new, self._contents[rows], spec, meanwhile)
+            return shards.write_shards(folder, new, self.contents[rows], spec, meanwhile)
 
         self._held = cache.look_up(
             "records",
             self._group,
-            self._contents,
+            self.contents,
             lambda count: f"{name}: {count:,} images at {spec.size} px",
             build,
             self._take,
@@ -107,7 +108,7 @@ class Records:
             return True
 
         if len(readable):
-            key = np.array([shards.content_hash(self._contents.tobytes())], "u8")
+            key = np.array([shards.content_hash(self.contents.tobytes())], "u8")
             about = f"{self.name}: copies among {len(labels):,} images"
             cache.look_up("copies", self._group, key, lambda _: about, build, take)
         return labels

@@ -30,6 +30,7 @@ def assign_splits(
     seed: int,
     fold: tuple[int, int] | None = None,
     only: str | None = None,
+    kept: Sequence[str] = (),
 ) -> list[str]:
     """Each sample's split. Those that the source fixes are kept, and missing ones are drawn.
 
@@ -38,6 +39,7 @@ def assign_splits(
     Args:
         fold: the fold to test on, from 1, and how many there are. All images are then dealt anew.
         only: the one class that must be in every split. Otherwise all must, and there are several.
+        kept: each sample's split in an earlier run, or "" if it is new. These do not change.
     """
     if fold is None:
         _check_given_groups(samples)
@@ -52,10 +54,14 @@ def assign_splits(
             raise UserError(f"Too few distinct images or groups of a class for {fold[1]} folds.")
         given = {"test"}
 
-    free = []
+    free, already = [], defaultdict[str, Counter[str]](Counter)
     for unit in members.values():
         held = max((splits[i] for i in unit), key=("", *SPLITS).index)
-        if held in ("", "train"):
+        if earlier := {kept[i] for i in unit if kept} - {""}:
+            for i in unit:
+                splits[i] = _beside_earlier(samples[i], kept[i], earlier, "test" in given)
+                already[splits[i]].update(_strata(samples, [i]))
+        elif held in ("", "train"):
             free.append(unit)
         else:
             for i in unit:
@@ -64,18 +70,39 @@ def assign_splits(
     test = 0 if "test" in given else test_fraction
     validation = 0 if "validation" in given else (1 - test) * val_fraction
     shares = dict(zip(SPLITS, (1 - test - validation, validation, test), strict=True))
-    contents = [Counter(samples[i].label for i in unit) for unit in free]
-    for unit, split in zip(free, _deal(contents, shares, seed), strict=True):
+    contents = [_strata(samples, unit) for unit in free]
+    for unit, split in zip(free, _deal(contents, shares, seed, already), strict=True):
         for i in unit:
             splits[i] = split
-    if len(counts := Counter(sample.label for sample in samples)) < 2 and not only:
+    if (
+        len(counts := Counter(name for sample in samples for name in sample.labels)) < 2
+        and not only
+    ):
         found = f"only {listing(list(counts))!r}" if counts else "none"
         raise UserError(
             f"A classifier needs at least two classes with images, but there is {found}; to "
             "learn from flawless images alone, name their class with --normal."
         )
-    _check_coverage(samples, splits, given, {only: counts[only]} if only else counts)
+    needed = SPLITS if test_fraction or "test" in given else SPLITS[:2]
+    _check_coverage(samples, splits, given, {only: counts[only]} if only else counts, needed)
     return splits
+
+
+def _beside_earlier(sample: Sample, own: str, earlier: set[str], tests_given: bool) -> str:
+    """The split of a sample that is tied to images with these `earlier` splits, or is one."""
+    if sample.split == "test" and own in ("train", "validation"):
+        raise UserError(
+            f"{sample.path} is now marked as a test image, but the run of --from learnt from it; "
+            "correct that, or train anew."
+        )
+    tested = "test" in earlier
+    clashes = (tested and len(earlier) > 1) or (tests_given and (sample.split == "test") != tested)
+    return own or (DUPLICATE if clashes else min(earlier))
+
+
+def _strata(samples: Sequence[Sample], unit: list[int]) -> Counter[str]:
+    """The classes of some samples. Those with no label are shared out as one more."""
+    return Counter(name for i in unit for name in samples[i].labels or [""])
 
 
 def _members(samples: Sequence[Sample], copies: np.ndarray) -> dict[int, list[int]]:
@@ -90,17 +117,22 @@ def assign_folds(
 ) -> np.ndarray:
     """Each sample's fold, from 0. Folds are stratified, and part no group or copies."""
     units, folds = list(_members(samples, copies).values()), np.zeros(len(samples), int)
-    contents = [Counter(samples[i].label for i in unit) for unit in units]
-    dealt = _deal(contents, {str(n): 1 for n in range(count)}, seed)
+    contents = [_strata(samples, unit) for unit in units]
+    dealt = _deal(contents, {str(n): 1 for n in range(count)}, seed, {})
     for unit, number in zip(units, dealt, strict=True):
         folds[unit] = int(number)
     return folds
 
 
-def _deal(units: list[Counter[str]], shares: dict[str, float], seed: int) -> list[str]:
+def _deal(
+    units: list[Counter[str]],
+    shares: dict[str, float],
+    seed: int,
+    already: Mapping[str, Counter[str]],
+) -> list[str]:
     """Gives each unit to the split that has the least of its share of the unit's classes."""
     totals: Counter[str] = Counter()
-    for unit in units:
+    for unit in (*units, *already.values()):
         for label, count in unit.items():
             totals[label] += count
     rarity = [min(map(totals.__getitem__, unit)) for unit in units]
@@ -108,7 +140,7 @@ def _deal(units: list[Counter[str]], shares: dict[str, float], seed: int) -> lis
     order = sorted(
         np.random.default_rng(seed).permutation(len(units)).tolist(), key=rarity.__getitem__
     )
-    held = {split: dict.fromkeys(totals, 0) for split, share in shares.items() if share}
+    held = {split: Counter(already.get(split)) for split, share in shares.items() if share}
     chosen = [""] * len(units)
     for index in order:
         fill = {
@@ -138,10 +170,14 @@ def _check_given_groups(samples: Sequence[Sample]) -> None:
 
 
 def _check_coverage(
-    samples: Sequence[Sample], splits: list[str], given: set[str], counts: Mapping[str, int]
+    samples: Sequence[Sample],
+    splits: list[str],
+    given: set[str],
+    counts: Mapping[str, int],
+    needed: Sequence[str],
 ) -> None:
-    present = set(zip((sample.label for sample in samples), splits, strict=True))
-    for split in SPLITS:
+    present = {(name, own) for s, own in zip(samples, splits, strict=True) for name in s.labels}
+    for split in needed:
         lacking = [f"{c!r} ({n} images)" for c, n in counts.items() if (c, split) not in present]
         if lacking and split == "train" and given - {""}:
             raise UserError(f"There are no training images of {listing(lacking)}.")

@@ -10,6 +10,7 @@ from ..data.dataset import Dataset
 from ..data.preprocess import ImageSpec, depth_of
 from ..images.pixels import Decoded
 from ..images.transforms import reduced, resaved, shifted, turned
+from ..inference.engine import as_codes, decided
 from ..inference.predictor import Predictor
 from ..parallel import in_batches
 
@@ -63,12 +64,12 @@ def at_random_angles(predictor: Predictor, dataset: Dataset) -> dict[str, float]
     """Accuracy, as `random`, and the share of answers `changed`, with reflected corners."""
     changes = [lambda image, _: image, *_random_turns(len(dataset.samples), "reflect")]
     answers = _answers(predictor, dataset, changes, None, True)
-    figures = _figures(answers[1:], answers[0], dataset.labels(predictor.classes))
+    figures = _figures(answers[1:], answers[0], as_codes(dataset.labels(predictor.classes)))
     return {"random": figures["accuracy"], "changed": figures["changed"]}
 
 
 def stability(predictor: Predictor, dataset: Dataset, views: int | None = None) -> dict[str, Any]:
-    sweep, labels = {}, dataset.labels(predictor.classes)
+    sweep, labels = {}, as_codes(dataset.labels(predictor.classes))
     groups = {f"random_{fill}": _random_turns(len(labels), fill) for fill in FILLS}
     groups["quarter_turn"] = [lambda image, _: turned(image, 90, "black")]
     groups["shift"] = [lambda image, _: shifted(image)]
@@ -106,7 +107,7 @@ def fixed_angles(
     answers = dict(
         zip(cases, _answers(predictor, dataset, changes, views, True, quick), strict=True)
     )
-    upright, labels = answers[cases[0]], dataset.labels(predictor.classes)
+    upright, labels = answers[cases[0]], as_codes(dataset.labels(predictor.classes))
     rows = [
         {"angle": angle}
         | {f: _figures(answers[key(angle, f)][None], upright, labels) for f in fills}
@@ -137,7 +138,7 @@ def _answers(
     pose: bool,
     quick: bool = False,
 ) -> np.ndarray:
-    """Class indices, [changes, images]. Each file is decoded once."""
+    """Their `as_codes`, [changes, images]. Each file is decoded once."""
     (run, size), spec = predictor.engine.runner(views, pose), predictor.engine.spec
 
     def answer(rows: np.ndarray) -> np.ndarray:
@@ -145,7 +146,7 @@ def _answers(
         depth = depth_of(image.pixels)
         shown = [spec.conform(spec.resized(change(image, rows[0])), depth) for change in changes]
         batches = np.array_split(np.stack(shown, dtype="float32"), -(-len(shown) // size))
-        return np.concatenate([run(batch)["index"] for batch in batches])
+        return np.concatenate([as_codes(decided(run(batch))) for batch in batches])
 
     return np.stack(list(in_batches(answer, len(dataset.samples), 1, "Turning")), 1)
 

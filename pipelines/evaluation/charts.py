@@ -10,6 +10,8 @@ from PIL import Image
 from sklearn import metrics as sk
 
 from .. import plots
+from ..data.dataset import ticks
+from ..data.meanings import flagged_among
 from .angles import FILLS
 from .metrics import calibration_bins
 
@@ -44,19 +46,16 @@ def _chart(
 
 def learning_charts(history: Sequence[dict[str, float]]) -> list[Chart]:
     epochs = np.arange(1, len(history) + 1)
-    titles = {
-        "classification_loss": "Classification loss",
-        "rotation_loss": "Rotation loss",
-        "accuracy": "Accuracy",
+    charts = {
+        "Loss": {"training": "loss", "validation": "val_loss"},
+        "Validation log loss": {"validation": "val_log_loss"},
+        "Accuracy": {"training": "accuracy", "validation": "val_accuracy"},
     }
-    splits = {"training": "", "validation": "val_"}
     return [
         _chart(
-            title,
-            "epoch",
-            {n: (epochs, [row[p + key] for row in history]) for n, p in splits.items()},
+            title, "epoch", {n: (epochs, [row[key] for row in history]) for n, key in own.items()}
         )
-        for key, title in titles.items()
+        for title, own in charts.items()
         if history
     ]
 
@@ -70,16 +69,16 @@ def ranking_charts(
         (n for n in per_class if per_class[n]["auc"] is not None), key=lambda n: per_class[n]["auc"]
     )
     cases, caption = {}, "Each class against the rest."
+    has = ticks(labels, len(classes))
     if len(classes) > 2:
-        truth = labels[:, None] == np.arange(len(classes))
-        cases["all classes pooled"] = (truth.ravel(), probabilities.ravel())
+        cases["all classes pooled"] = (has.ravel(), probabilities.ravel())
         caption = "Each class against the rest: all pooled, and the hardest three."
+    chosen = {name: np.array(classes) == name for name in ranked[:3]}
     if positive := test.get("positive_class"):
-        ranked = [name for name in ranked if name == positive]
-        caption = f"Positive class: {positive}."
-    for name in ranked[:3]:
-        index = classes.index(name)
-        cases[name] = (labels == index, probabilities[:, index])
+        chosen, caption = {positive: flagged_among(classes, positive)}, f"Positive: {positive}."
+    for name, own in chosen.items():
+        if 0 < (truth := has[:, own].sum(1) > 0).sum() < len(truth):
+            cases[name] = (truth, probabilities[:, own].sum(1))
 
     charts = []
     if cases:

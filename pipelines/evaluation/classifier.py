@@ -1,39 +1,50 @@
 """Tests a classifier on a labelled set, each image once, and writes what it found."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from .. import storage
 from ..data.batches import images_of
 from ..data.dataset import Dataset
-from ..images.transforms import turned
-from ..inference.engine import ANSWER, Outputs, Runner, join
-from ..inference.prediction import table_header, table_row
+from ..errors import UserError, match_name
+from ..inference.engine import ANSWER, Outputs, Runner, join, names_of, rows_of
+from ..inference.groups import Groups
 from ..inference.predictor import Predictor
-from ..pages import data_url
+from ..inference.tables import as_outputs, stored_answers, table_header, table_rows, with_columns
 from ..parallel import in_batches
-from ..runs.folder import RunFolder
-from . import charts
-from .angles import CHANGES, quick_sweep, to_be_turned
 from .metrics import summarise
-from .report import write_report
 
-_MISTAKES, _FLAGGED, _PICTURE_SIDE, _MOST_IN_MATRIX = 12, 8, 224, 150
+_MOST_VALUES = 100  # Of a column that figures are given by.
 
 
 @dataclass(frozen=True)
 class Scored:
+    """A data set with its answers.
+
+    Attributes:
+        own: the images that `predictor` answered. The other folds' models answered the rest.
+    """
+
     predictor: Predictor
     dataset: Dataset
-    views: int | None
-    labels: np.ndarray
     outputs: Outputs
-    metrics: dict[str, Any]
+    own: np.ndarray
+    views: int | None = None
+    positive: str | None = None
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.dataset.labels(self.predictor.classes)
+
+    def summary(self, labels: np.ndarray, outputs: Outputs, units: np.ndarray) -> dict[str, Any]:
+        engine = self.predictor.engine
+        positive = self.positive or engine.positive
+        return summarise(labels, outputs, engine.classes, positive, units, engine.grades)
 
 
 def run_on(runner: Runner, dataset: Dataset, label: str, names: Iterable[str] = ANSWER) -> Outputs:
@@ -45,119 +56,84 @@ def run_on(runner: Runner, dataset: Dataset, label: str, names: Iterable[str] = 
 
 
 def score(
-    predictor: Predictor,
-    dataset: Dataset,
-    folder: Path,
-    views: int | None = None,
-    positive: str | None = None,
+    predictor: Predictor, dataset: Dataset, views: int | None = None, positive: str | None = None
 ) -> Scored:
-    """Also writes `predictions.csv`: the columns of `recnn predict`, and the true label."""
     outputs = run_on(predictor.engine.runner(views), dataset, "Testing")
-    classes, labels = predictor.classes, dataset.labels(predictor.classes)
-    columns = zip(dataset.samples, *(outputs[name] for name in ANSWER), strict=True)
-    rows = (
-        [*table_row(sample.path, classes[index], confidence, each, flag, strange), sample.label]
-        for sample, each, index, confidence, strange, flag in columns
-    )
-    storage.write_csv(folder / "predictions.csv", [[*table_header(classes), "truth"], *rows])
-    metrics = summarise(
-        labels, outputs, classes, positive or predictor.engine.positive, dataset.units()
-    )
-    return Scored(predictor, dataset, views, labels, outputs, metrics)
+    return Scored(predictor, dataset, outputs, np.ones(len(dataset.samples), bool), views, positive)
 
 
-def report(scored: Scored, run: RunFolder, results: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Writes `report.html`. Returns the run's `results` with the test's, and with some angles."""
-    if "angles" not in results:
-        results = results | {"angles": quick_sweep(scored.predictor, scored.dataset, scored.views)}
-    matrix = np.array(scored.metrics["confusion_matrix"])
-    mistakes = matrix * (1 - np.eye(len(matrix), dtype=int))
-    worst = np.argsort(-mistakes, None, kind="stable")[: min(8, np.count_nonzero(mistakes))]
-    engine = scored.predictor.engine
-    write_report(
-        folder,
-        "classifier",
-        f"{run.name} on {scored.dataset.name}",
-        scored.metrics,
-        config=run.config().flat() | {"image_size": engine.spec.sides},
-        views=scored.views or engine.views,
-        notes=scored.dataset.notes,
-        results=results,
-        classes=scored.predictor.classes,
-        learning=charts.learning_charts(results["history"]),
-        tuning=charts.learning_charts(results.get("tuning_history", [])),
-        normal=(normal := run.record()["data"].get("normal")),
-        ranking=charts.ranking_charts(
-            scored.labels, scored.outputs["probabilities"], scored.metrics
-        ),
-        polar=charts.polar_chart(results["angles"]),
-        changes=CHANGES,
-        matrix=matrix.tolist() if len(matrix) <= _MOST_IN_MATRIX else None,
-        confusions=[(*divmod(int(cell), len(matrix)), mistakes.flat[cell]) for cell in worst],
-        flagged=_flagged(scored, normal),
-        mistakes=_mistakes(scored),
-        turns=_turns(scored),
-    )
-    return results | {"test": scored.metrics}
-
-
-def _embedded(picture: Image.Image | None) -> str:
-    return "" if picture is None else data_url(ImageOps.contain(picture, (_PICTURE_SIDE,) * 2))
-
-
-def _mistakes(scored: Scored) -> list[dict[str, Any]]:
-    wrong = _surest_first(scored, scored.outputs["index"] != scored.labels)
-    return _with_heatmaps(scored, wrong[:_MISTAKES])
-
-
-def _flagged(scored: Scored, normal: str | None) -> list[dict[str, Any]]:
-    """Of the images that it calls positive or flawed, some from the surest to the least sure."""
-    names, named = np.array(scored.predictor.classes), scored.metrics.get("positive_class")
-    positive = names != normal if normal and not named else names == named
-    rows = _surest_first(scored, positive[scored.outputs["index"]])
-    picks = np.linspace(0, len(rows) - 1, min(len(rows), _FLAGGED)).round().astype(int)
-    return _with_heatmaps(scored, rows[picks])
-
-
-def _surest_first(scored: Scored, among: np.ndarray) -> np.ndarray:
-    rows = np.flatnonzero(among)
-    return rows[np.argsort(-scored.outputs["confidence"][rows], kind="stable")]
-
-
-def _with_heatmaps(scored: Scored, rows: np.ndarray) -> list[dict[str, Any]]:
-    samples = [scored.dataset.samples[index] for index in rows]
-    answers = scored.predictor.stream(
-        [sample.path for sample in samples], scored.views, keep_image=True
-    )
-    return [
-        {
-            "name": "/".join(Path(sample.path).parts[-2:]),
-            "truth": sample.label,
-            "label": answer.label,
-            "confidence": answer.confidence,
-            "picture": _embedded(answer.picture),
-            "heat": _embedded(answer.heatmap(_PICTURE_SIDE)),
-        }
-        for sample, answer in zip(samples, answers, strict=True)
-        if not answer.error
-    ]
-
-
-def _turns(scored: Scored) -> dict[str, Any]:
-    """The image of median confidence, so neither the best case nor the worst, at eight angles."""
-    order = np.argsort(scored.outputs["confidence"], kind="stable")
-    sample = scored.dataset.samples[order[len(order) // 2]]
-    original = to_be_turned(scored.predictor.engine.spec, sample.path, quick=True)
-    angles = range(0, 360, 45)
-    answers = scored.predictor.stream(
-        [turned(original, a, "reflect") for a in angles], scored.views, keep_image=True
-    )
-    return {
-        "name": "/".join(Path(sample.path).parts[-2:]),
-        "truth": sample.label,
-        "answers": [
-            (angle, answer, _embedded(answer.heatmap(_PICTURE_SIDE)))
-            for angle, answer in zip(angles, answers, strict=True)
-            if not answer.error
-        ],
+def pooled(first: Predictor, dataset: Dataset, tables: Sequence[Path]) -> Scored:
+    """From each fold's `predictions.csv`. `first` is the first fold's model."""
+    answers = {
+        path: row | {"fold": str(fold)}
+        for fold, table in enumerate(tables, 1)
+        for path, row in stored_answers(table).items()
     }
+    if lost := [sample.path for sample in dataset.samples if sample.path not in answers]:
+        raise UserError(f"No fold has tested {lost[0]}; the images have changed since they began.")
+    rows = [answers[sample.path] for sample in dataset.samples]
+    columns = {r["path"]: {"fold": r["fold"], **dataset.columns.get(r["path"], {})} for r in rows}
+    outputs = as_outputs(rows, first.classes, first.engine.multi_label)
+    own = np.array([row["fold"] == "1" for row in rows])
+    return Scored(first, replace(dataset, columns=columns), outputs, own)
+
+
+def write_answers(scored: Scored, folder: Path) -> dict[str, Any]:
+    """Writes `predictions.csv`, and `groups.csv` if there are groups. Returns their figures."""
+    samples, classes = scored.dataset.samples, scored.predictor.classes
+    header, labels, units = [*table_header(classes), "truth"], scored.labels, scored.dataset.units()
+    answers = table_rows([sample.path for sample in samples], scored.outputs, classes)
+    rows = ([*row, sample.label] for row, sample in zip(answers, samples, strict=True))
+    others = [scored.dataset.columns.get(sample.path, {}) for sample in samples]
+    storage.write_csv(folder / "predictions.csv", with_columns(header, rows, others))
+    results = {"test": scored.summary(labels, scored.outputs, units)}
+
+    groups = Groups([sample.group for sample in samples], scored.predictor.engine, scored.positive)
+    if any(len(each) > 1 for each in groups.members.values()):
+        outputs, truths = groups.answers(scored.outputs), groups.truths(labels)
+        known = (truths >= 0).reshape(len(truths), -1).all(1)
+        names = np.where(known, names_of(truths, classes), "").tolist()
+        each = table_rows(list(groups.members), outputs, classes), names, groups.members.values()
+        lines = [[*row[:-1], name, len(members)] for row, name, members in zip(*each, strict=True)]
+        storage.write_csv(
+            folder / "groups.csv", [["group", *header[1:-2], "truth", "images"], *lines]
+        )
+        if known.any():
+            own = units[[members[0] for members in groups.members.values()]][known]
+            results["groups"] = scored.summary(truths[known], rows_of(outputs, known), own)
+            results["groups"] |= {"rule": groups.rule, "mixed": int((~known).sum())}
+    return results
+
+
+def values_by(dataset: Dataset, column: str) -> tuple[str, dict[str, list[int]]]:
+    """The column's own name, and the images that have each of its values."""
+    cells = [
+        ({"group": s.group} if s.group else {}) | dataset.columns.get(s.path, {})
+        for s in dataset.samples
+    ]
+    if not (names := dict.fromkeys(name for each in cells for name in each)):
+        raise UserError("--by needs a column of a label table, but these labels come from none.")
+    column, members, spellings = (
+        match_name(column, names, "column"),
+        defaultdict(list),
+        dict[str, str](),
+    )
+    for number, each in enumerate(cells):
+        value = " ".join(each.get(column, "").split()) or "(empty)"
+        members[spellings.setdefault(value.casefold(), value)].append(number)
+    if len(members) > _MOST_VALUES:
+        raise UserError(
+            f"--by needs a column of at most {_MOST_VALUES} values, but {column!r} has "
+            f"{len(members):,}."
+        )
+    return column, dict(sorted(members.items()))
+
+
+def figures_by(scored: Scored, column: str) -> dict[str, Any]:
+    (column, members), labels = values_by(scored.dataset, column), scored.labels
+    units = scored.dataset.units()
+    values = {
+        value: scored.summary(labels[rows], rows_of(scored.outputs, rows), units[rows])
+        for value, rows in members.items()
+    }
+    return {"column": column, "values": values}

@@ -1,17 +1,17 @@
-"""Named numbers from labels and answers, with intervals that respect groups."""
+"""Named numbers from labels and answers."""
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.stats import binomtest
 from sklearn import metrics as sk
 
-from ..inference.engine import Outputs
+from ..data.dataset import ticks
+from ..data.meanings import flagged_among, grades_of
+from ..inference.engine import Outputs, are_right, decided
+from .intervals import auc_interval, bootstrap, widened
 
-RESAMPLES = 1000
-_Z = 1.959964
+_LEAST = 1e-15  # Of a probability whose logarithm is taken.
 
 
 def summarise(
@@ -20,52 +20,119 @@ def summarise(
     classes: list[str],
     positive: str | None,
     units: np.ndarray | None = None,
+    grades: Sequence[str] | None = None,
 ) -> dict[str, Any]:
     """Fractions, with None where a figure is undefined. `units` adds 95% intervals."""
-    probabilities, guesses = outputs["probabilities"].astype("float64"), outputs["index"]
-    every = np.arange(len(classes))
-    precision, recall, f1, support = sk.precision_recall_fscore_support(
-        labels, guesses, labels=every, zero_division=np.nan
-    )
-    aucs = [
-        sk.roc_auc_score(labels == c, probabilities[:, c])
-        if 0 < support[c] < len(labels)
-        else np.nan
-        for c in every
-    ]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # An outside set may lack some classes.
-        summary: dict[str, Any] = {
-            "images": len(labels),
-            "accuracy": _number(sk.accuracy_score(labels, guesses)),
-            "balanced_accuracy": _number(sk.balanced_accuracy_score(labels, guesses)),
-            "auc": _number(np.nanmean(aucs)),
-            "log_loss": _number(sk.log_loss(labels, probabilities, labels=every)),
-        }
+    probabilities, multi = outputs["probabilities"].astype("float64"), labels.ndim == 2
+    has, said = ticks(labels, len(classes)), ticks(decided(outputs), len(classes))
+    figures = _Figures(labels, outputs, classes, positive, grades)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        values = figures(np.ones(len(labels)))
+    summary: dict[str, Any] = {"images": len(labels)} | {k: _number(v) for k, v in values.items()}
+    ranked = np.flatnonzero(has.any(0) & ~has.all(0)).tolist()
+    aucs = {c: float(sk.roc_auc_score(has[:, c], probabilities[:, c])) for c in ranked}
+    summary["auc"] = float(np.mean(list(aucs.values()))) if aucs else None
+    # Two classes have one curve.
+    curves = {"auc": (has[:, ranked], probabilities[:, ranked])} if aucs else {}
+    if aucs and len(classes) == 2 and not multi:
+        curves["auc"] = has[:, 1:], probabilities[:, 1:]
+    if positive is not None:
+        summary["positive_class"], flagged = positive, flagged_among(classes, positive)
+        if len(classes) > 2 and np.ptp((ill := flagged[labels]).astype(int)):
+            curves["positive_auc"] = ill[:, None], probabilities[:, flagged].sum(1, keepdims=True)
+            summary["positive_auc"] = float(sk.roc_auc_score(ill, curves["positive_auc"][1]))
     bins = calibration_bins(labels, probabilities)
-    summary["calibration_error"] = sum(n * abs(said - seen) for said, seen, n in bins) / len(labels)
+    gaps, counts = [abs(top - seen) for top, seen, _ in bins], [count for *_, count in bins]
+    summary["calibration_error"] = float(np.average(gaps, weights=counts))
     if "unfamiliar" in outputs:
         summary["unfamiliar_share"] = float(outputs["unfamiliar"].mean())
-    if positive is not None:
-        summary["positive_class"] = positive
-        ill, flagged = (each == classes.index(positive) for each in (labels, guesses))
-        rates = sk.recall_score(
-            ill, flagged, labels=[True, False], average=None, zero_division=np.nan
-        )
-        summary["sensitivity"], summary["specificity"] = map(_number, rates)
     if units is not None:
-        summary["independent_units"] = len(np.unique(units))
-        summary["intervals"] = _intervals(labels, outputs, units, summary, classes)
-    figures = {"precision": precision, "recall": recall, "f1": f1, "auc": aucs}
+        summary["independent_units"], intervals = len(np.unique(units)), bootstrap(figures, units)
+        for name in figures.counted.keys() & intervals.keys():
+            intervals[name] = widened(intervals[name], summary[name], units[figures.counted[name]])
+        intervals |= {name: auc_interval(*curve, units) for name, curve in curves.items()}
+        summary["intervals"] = {n: ends for n, ends in intervals.items() if ends[0] < ends[1]}
+
+    precision, recall, f1, support = sk.precision_recall_fscore_support(
+        has, said, zero_division=np.nan
+    )
     summary["per_class"] = {
         name: {
-            **{key: _number(values[c]) for key, values in figures.items()},
+            "precision": _number(precision[c]),
+            "recall": _number(recall[c]),
+            "f1": _number(f1[c]),
+            "auc": aucs.get(c),
             "images": int(support[c]),
         }
         for c, name in enumerate(classes)
     }
-    summary["confusion_matrix"] = sk.confusion_matrix(labels, guesses, labels=every).tolist()
-    return summary
+    for c in aucs if units is not None else ():
+        ends = auc_interval(has[:, [c]], probabilities[:, [c]], np.asarray(units))
+        summary["per_class"][classes[c]]["auc_interval"] = ends
+    if multi:
+        return summary | {"multi_label": True}
+    matrix = np.zeros((len(classes),) * 2, int)
+    np.add.at(matrix, (labels, outputs["index"]), 1)
+    return summary | {"confusion_matrix": matrix.tolist()}
+
+
+class _Figures:
+    """Those that are sums over images, for any weight on each. So they are quick to resample.
+
+    Attributes:
+        counted: for each figure that is a rate, the images that it is of.
+    """
+
+    def __init__(
+        self,
+        labels: np.ndarray,
+        outputs: Outputs,
+        classes: list[str],
+        positive: str | None,
+        grades: Sequence[str] | None,
+    ) -> None:
+        self.labels, self.answers, everyone = labels, decided(outputs), np.ones(len(labels), bool)
+        self.right, probabilities = are_right(outputs, labels), outputs["probabilities"]
+        self.counted = {"accuracy": everyone, "balanced_accuracy": everyone}
+        self.hits, self.ranks = {"accuracy": self.right}, None
+        if labels.ndim == 2:
+            own = np.where(labels, probabilities, 1 - probabilities.astype("float64"))
+            self.surprise = -np.log(own.clip(_LEAST)).mean(1)
+            self.counted["mean_f1"] = labels.sum(1) > 0
+            return
+        self.surprise = -np.log(probabilities[np.arange(len(labels)), labels].clip(_LEAST))
+        self.ranks = grades_of(classes, grades)
+        if positive is not None:
+            flagged = flagged_among(classes, positive)
+            ill, called = flagged[labels], flagged[self.answers]
+            self.counted |= {"sensitivity": ill, "specificity": ~ill}
+            self.hits |= {"sensitivity": called, "specificity": ~called}
+
+    def __call__(self, weights: np.ndarray) -> dict[str, Any]:
+        values = {
+            name: weights @ (hits & self.counted[name]) / (weights @ self.counted[name])
+            for name, hits in self.hits.items()
+        }
+        values["log_loss"] = weights @ self.surprise / (total := weights.sum())
+        if self.labels.ndim == 2:
+            have, said = weights @ self.labels, weights @ self.answers
+            both = weights @ (self.labels * self.answers)
+            passed = (total - have - said + both) / (total - have)
+            values["balanced_accuracy"] = _mean((both / have + passed) / 2)
+            return values | {"mean_f1": _mean(2 * both / (have + said))}
+        hits, totals = (np.bincount(self.labels, weights * each) for each in (self.right, 1))
+        values["balanced_accuracy"] = _mean(hits / totals)
+        if self.ranks is not None:  # Quadratic weights make Cohen's kappa a matter of moments.
+            truth, answer = self.ranks[self.labels], self.ranks[self.answers]
+            by_chance = weights @ (truth**2 + answer**2)
+            by_chance -= 2 * (weights @ truth) * (weights @ answer) / total
+            values["weighted_kappa"] = 1 - weights @ (truth - answer) ** 2 / by_chance
+        return values
+
+
+def _mean(values: np.ndarray) -> Any:
+    """Of those that are defined."""
+    return np.nansum(values) / np.isfinite(values).sum()
 
 
 def _number(value: Any) -> float | None:
@@ -75,95 +142,16 @@ def _number(value: Any) -> float | None:
 def calibration_bins(
     labels: np.ndarray, probabilities: np.ndarray
 ) -> list[tuple[float, float, int]]:
-    """For each tenth of top probability: its mean, how often the top class was right, the count."""
+    """For each tenth of top probability: its mean, how often the top class was right, the count.
+
+    With several labels an image, each yes or no counts.
+    """
+    if labels.ndim == 2:
+        labels, yes = labels.ravel(), probabilities.ravel()
+        probabilities = np.stack([1 - yes, yes], 1)
     said, right = probabilities.max(1), probabilities.argmax(1) == labels
     bins = np.minimum((said * 10).astype(int), 9)
     return [
         (float(said[bins == b].mean()), float(right[bins == b].mean()), int((bins == b).sum()))
         for b in np.unique(bins)
     ]
-
-
-def resampled_weights(units: np.ndarray) -> Iterator[np.ndarray]:
-    """How often each image occurs in each bootstrap resample of whole units."""
-    distinct, unit_of = np.unique(units, return_inverse=True)
-    random, count = np.random.default_rng(0), len(distinct)
-    for _ in range(RESAMPLES):
-        yield np.bincount(random.integers(count, size=count), minlength=count)[unit_of]
-
-
-def wilson(share: float, count: int) -> tuple[float, float]:
-    centre, scale = share + _Z**2 / (2 * count), 1 + _Z**2 / count
-    spread = _Z * np.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
-    return max(0.0, float((centre - spread) / scale)), min(1.0, float((centre + spread) / scale))
-
-
-def _intervals(
-    labels: np.ndarray,
-    outputs: Outputs,
-    units: np.ndarray,
-    summary: dict[str, Any],
-    classes: list[str],
-) -> dict[str, list[float]]:
-    right = outputs["index"] == labels
-    surprise = -np.log(outputs["probabilities"][np.arange(len(labels)), labels].clip(1e-15))
-    score_ranks = np.unique(outputs["probabilities"][:, -1], return_inverse=True)[1]
-    rates = {
-        "accuracy": np.ones(len(labels), bool),
-        "balanced_accuracy": np.ones(len(labels), bool),
-    }
-    hits_of = dict.fromkeys(rates, right)
-    if "positive_class" in summary:
-        positive = classes.index(summary["positive_class"])
-        hits_of |= {"sensitivity": right, "specificity": outputs["index"] != positive}
-        rates["sensitivity"] = labels == positive
-        rates["specificity"] = ~rates["sensitivity"]
-
-    def figures(weights: np.ndarray) -> dict[str, float]:
-        values = {
-            name: (weights @ (hits_of[name] & among)) / (weights @ among)
-            for name, among in rates.items()
-        }
-        hits, totals = np.bincount(labels, weights * right), np.bincount(labels, weights)
-        values["balanced_accuracy"] = (hits[totals > 0] / totals[totals > 0]).mean()
-        values["log_loss"] = weights @ surprise / weights.sum()
-        if len(classes) == 2:
-            # The AUC as a weighted rank sum; scikit-learn's is too slow to repeat.
-            low, high = (np.bincount(score_ranks, weights * (labels == c)) for c in (0, 1))
-            values["auc"] = high @ (low.cumsum() - low / 2) / (low.sum() * high.sum())
-        return values
-
-    with np.errstate(invalid="ignore"):
-        draws = [figures(weights.astype("float64")) for weights in resampled_weights(units)]
-    intervals = {}
-    for name in (name for name in draws[0] if summary[name] is not None):
-        low, high = np.nanpercentile([draw[name] for draw in draws], [2.5, 97.5])
-        if name in rates:
-            # With few mistakes the bootstrap is too sure, and with none it has no width at all.
-            least, most = wilson(summary[name], len(np.unique(units[rates[name]])))
-            few = summary[name] * (1 - summary[name]) * rates[name].sum() < 10
-            low, high = (min(low, least), max(high, most)) if few else (low, high)
-        if low < high:  # An AUC of 1 in every resample says nothing of its uncertainty.
-            intervals[name] = [float(low), float(high)]
-    return intervals
-
-
-def paired_test(differences: np.ndarray, units: np.ndarray) -> dict[str, Any]:
-    """The mean of per-image differences in being right, its 95% interval, and a p-value.
-
-    The test flips the sign of whole units. For units of one image that is McNemar's exact test.
-    """
-    draws = [weights @ differences / weights.sum() for weights in resampled_weights(units)]
-    totals = np.bincount(units, differences)
-    totals = totals[totals != 0]
-    if np.all(np.abs(totals) == 1):
-        p_value = binomtest(int((totals > 0).sum()), len(totals)).pvalue if len(totals) else 1.0
-    else:
-        random = np.random.default_rng(0)
-        flipped = np.array([random.choice([-1, 1], len(totals)) @ totals for _ in range(9999)])
-        p_value = (1 + np.sum(np.abs(flipped) >= abs(totals.sum()))) / 10_000
-    return {
-        "difference": float(differences.mean()),
-        "interval": np.percentile(draws, [2.5, 97.5]).tolist(),
-        "p_value": float(p_value),
-    }

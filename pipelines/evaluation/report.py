@@ -10,10 +10,13 @@ from ..pages import render
 
 # The name and the format of each main figure.
 _OF_CLASSIFIERS = {
-    "accuracy": ("Accuracy", "{:.1%}"),
+    "accuracy": ("Accuracy{of_labels}", "{:.1%}"),
     "balanced_accuracy": ("Balanced accuracy", "{:.1%}"),
     "sensitivity": ("Sensitivity (positive: {positive_class})", "{:.1%}"),
     "specificity": ("Specificity (positive: {positive_class})", "{:.1%}"),
+    "positive_auc": ("AUC, positive against the rest", "{:.4f}"),
+    "weighted_kappa": ("Weighted kappa", "{:.3f}"),
+    "mean_f1": ("F1, mean of classes", "{:.3f}"),
     "auc": ("AUC{of_classes}", "{:.4f}"),
     "log_loss": ("Log loss", "{:.3f}"),
 }
@@ -39,7 +42,11 @@ class Evaluation:
 
 def headline(test: dict[str, Any]) -> list[tuple[str, str, str]]:
     """The main figures as text: name, value and interval."""
-    words = test | {"of_classes": ", mean of classes" * (len(test.get("per_class", ())) > 2)}
+    multi = "multi_label" in test
+    words = test | {
+        "of_classes": ", mean of classes" * (len(test.get("per_class", ())) > 2 - multi)
+    }
+    words["of_labels"] = ", all labels right" * multi
     return [
         (
             name.format_map(words),
@@ -58,27 +65,79 @@ def guessing(test: dict[str, Any]) -> str:
     present = sum(own["images"] > 0 for own in test.get("per_class", {}).values())
     if present < 2:
         return ""
-    reached = test["balanced_accuracy"]
-    if min([reached, *test.get("intervals", {}).get("balanced_accuracy", [])]) > 1 / present + 1e-9:
+    reached, chance = test["balanced_accuracy"], 1 / (2 if "multi_label" in test else present)
+    if reached is None:
+        return ""
+    if min([reached, *test.get("intervals", {}).get("balanced_accuracy", [])]) > chance + 1e-9:
         return ""
     return (
         "Warning: these answers cannot be told from guessing. Their balanced accuracy is "
-        f"{reached:.1%}, and a guess gets {1 / present:.1%}. Check the labels, add images of the "
+        f"{reached:.1%}, and a guess gets {chance:.1%}. Check the labels, add images of the "
         "rarest class, or train with a larger --image-size."
     )
 
 
-def summary(test: dict[str, Any]) -> str:
+def summary(test: dict[str, Any], what: str = "test images") -> str:
     """The headline figures as a table for the terminal."""
     tested = (
-        f"{test['photos']:,} turned photos"
-        if "photos" in test
-        else f"{test['images']:,} test images"
+        f"{test['photos']:,} turned photos" if "photos" in test else f"{test['images']:,} {what}"
     )
     lines = [table([(f"On {tested}", "", "95% interval" * ("intervals" in test)), *headline(test)])]
-    if len(test.get("per_class", ())) == 2 and "positive_class" not in test:
+    if len(test.get("per_class", ())) == 2 and not test.keys() & {"positive_class", "multi_label"}:
         lines.append("For sensitivity and specificity, name the positive class with --positive.")
     return "\n".join(filter(None, [guessing(test), *lines]))
+
+
+def results_text(results: dict[str, Any]) -> str:
+    """All the figures of a classifier's `metrics.json` that the terminal shows."""
+    if "test" not in results:
+        return summary(results["validation"], "validation images")
+    what = (
+        "images, each answered by the fold that held it out"
+        if "folds" in results
+        else "test images"
+    )
+    parts = [summary(results["test"], what)]
+    if groups := results.get("groups"):
+        parts.append(_figures_by("With one answer a group", {"": groups}))
+    if by := results.get("by"):
+        parts.append(_figures_by(by["column"], by["values"]))
+    if suspects := results.get("suspects"):
+        parts.append(f"{suspects:,} labels are probably wrong; see suspects.csv and the report.")
+    if earlier := results.get("earlier"):
+        parts.append(comparison_line(earlier))
+    return "\n\n".join(parts)
+
+
+def side_by_side(tests: dict[str, dict[str, Any]]) -> list[list[str]]:
+    """The headline figures of some sets of images: a header, and then a row for each set."""
+    cells = {
+        name: {what: f"{value} ({ends})" if ends else value for what, value, ends in headline(test)}
+        for name, test in tests.items()
+    }
+    names = [name for name in max(cells.values(), key=len) if name != "Log loss"]
+    rows = [
+        [name, f"{tests[name]['images']:,}", *(own.get(what, "n/a") for what in names)]
+        for name, own in cells.items()
+    ]
+    return [["", "Count", *(name.partition(" (")[0] for name in names)], *rows]
+
+
+def _figures_by(title: str, tests: dict[str, dict[str, Any]]) -> str:
+    """With a column for each set, which fits a terminal better, unless they are many."""
+    (_, *names), *rows = side_by_side(tests)
+    rows = [[title, *names], *rows]
+    return table(zip(*rows, strict=True) if len(tests) <= 4 else rows)
+
+
+def comparison_line(earlier: dict[str, Any]) -> str:
+    low, high = (f"{100 * end:+.1f}" for end in earlier["interval"])
+    before, after = earlier["accuracy"], earlier["accuracy"] + earlier["difference"]
+    return (
+        f"On the {earlier['images']:,} test images that both have, {earlier['run']} is right on "
+        f"{before:.1%} and this run on {after:.1%}: {100 * earlier['difference']:+.1f} points "
+        f"(95% interval {low} to {high}, p = {earlier['p_value']:.2g})."
+    )
 
 
 def write_report(

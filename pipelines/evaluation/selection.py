@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data.dataset import Dataset, open_dataset
 from ..data.fingerprints import seen_by
-from ..data.manifest import Manifest, Sample
+from ..data.manifest import JOINER, SPLITS, Manifest, Sample
 from ..data.sources import read_source
 from ..data.sources.labels import label_key
 from ..errors import UserError, listing
@@ -28,17 +28,22 @@ def outside_set(dataset: object, given: dict[str, Any]) -> DataSettings:
 
 def own_manifest(run: RunFolder) -> Manifest:
     """The run's test images, with the labels that its source gives them now."""
-    data, rows = run.record()["data"], run.rows("test")
-    samples = [Sample(row["path"], row["label"], row.get("group", ""), "test") for row in rows]
+    data, config = run.record()["data"], run.config()
+    rows = run.rows(*SPLITS) if config.folds.pooled else run.rows("test")
+    if not rows:
+        raise UserError(f"The run {run.name} has no test images; give some with --dataset.")
+    multi = config.data.multi_label
+    samples = [Sample(r["path"], r["label"], r.get("group", ""), "test", multi) for r in rows]
     manifest = Manifest(data["name"], samples, notes=list(data["notes"]))
     try:  # This also puts back generated images after the cache was cleared.
-        today = read_source(run.config().data).samples
+        today = read_source(config.data)
     except UserError as error:
         manifest.notes.append(
             f"The labels are as in training, since the source cannot be read now: {error}"
         )
         return manifest
-    _take_corrections(manifest, today, run)
+    _take_corrections(manifest, today.samples, run)
+    manifest.columns = today.columns
     return manifest
 
 
@@ -65,9 +70,16 @@ def _take_corrections(manifest: Manifest, today: list[Sample], run: RunFolder) -
             label_key(new.label)
         ) or others or new.label
 
-    manifest.samples = [Sample(*now(*sample[:2]), *sample[2:]) for sample in manifest.samples]
+    def corrected(sample: Sample) -> Sample:
+        path, label = now(sample.path, sample.label)
+        return sample._replace(path=path, label=label)
+
+    manifest.samples = [corrected(sample) for sample in manifest.samples]
+    all_tested = run.config().folds.pooled
     changed = Counter(
-        r["split"] == "test" for r in rows if now(r["path"], r["label"])[1] != r["label"]
+        r["split"] == "test" or all_tested
+        for r in rows
+        if now(r["path"], r["label"])[1] != r["label"]
     )
     if changed[True]:
         manifest.notes.append(
@@ -83,9 +95,9 @@ def manifest_for(run: RunFolder, options: DataSettings, own: bool) -> Manifest:
     """The run's `own` test split, or else the outside set that `options` name."""
     if own:
         return own_manifest(run)
-    manifest = read_source(
-        replace(options, class_names=options.class_names or run.config().data.class_names)
-    )
+    data = run.config().data
+    names = options.class_names or data.class_names
+    manifest = read_source(replace(options, class_names=names, multi_label=data.multi_label))
     if tests := [sample for sample in manifest.samples if sample.split == "test"]:
         manifest.samples = tests
         manifest.notes.append("Only the set's own test split is scored.")
@@ -103,19 +115,24 @@ def usable(manifest: Manifest, run: RunFolder, engine: Engine, skip: bool, own: 
     if others and engine.positive and normal and normal in renamed.values():
         renamed |= dict.fromkeys(others, engine.positive)
         notes.append(f"These count as {engine.positive!r}: {listing(others)}.")
-    samples = [s._replace(label=name) for s in manifest.samples if (name := renamed[s.label])]
-    if not samples:
+    samples = [
+        s._replace(label=JOINER.join(sorted(names)))
+        for s in manifest.samples
+        if (names := {name for each in s.labels if (name := renamed[each])}) or s.multi
+    ]
+    if not any(renamed.values()):
         raise UserError(
             f"No class of {manifest.name} ({listing(manifest.classes)}) is one of the run's "
             f"({listing(classes)})."
         )
-    if unknown := Counter(s.label for s in manifest.samples if not renamed[s.label]):
+    if unknown := Counter(n for s in manifest.samples for n in s.labels if not renamed[n]):
+        what = "labels" if engine.multi_label else "images"
         notes.append(
-            f"{unknown.total():,} images are left out, as the run has no class "
+            f"{unknown.total():,} {what} are left out, as the run has no class "
             f"{listing(list(unknown))}."
         )
     dataset = open_dataset(
-        Manifest(manifest.name, samples, None, manifest.problems, notes), engine.spec
+        replace(manifest, samples=samples, positive=None, normal=None, notes=notes), engine.spec
     )
     dataset.require_usable(skip)
     if dataset.problems:

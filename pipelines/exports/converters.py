@@ -1,5 +1,6 @@
-"""ONNX and LiteRT files. Both take decoded, resized arrays, and hold everything after that."""
+"""ONNX and LiteRT files. Both take decoded arrays; for LiteRT they must be resized too."""
 
+import dataclasses
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -10,42 +11,48 @@ import numpy as np
 from ..backend import quiet_stderr, tf, traced
 from ..errors import import_extra
 from ..inference.engine import CARD_KEY, OnnxEngine, Outputs
+from .graph_resize import on_scale, prepare_array, without_assertions
 from .servable import Servable
-
-from keras_recnn.layers.bands import off_scale
 
 # isort: split
 from tensorflow.lite.python import schema_py_generated as schema
 from tensorflow.lite.tools import flatbuffer_utils
 
-_ONNX_FLOAT = 1
+_ONNX_FLOATS = (1, 11)
 
 
-def _function(model: Servable, batch: int | None) -> Any:
+def _function(model: Servable, batch: int | None, resizes: bool = False) -> Any:
     spec = model.spec
 
     def answer(images: Any) -> dict[str, Any]:
-        if spec.levels or not spec.deep:
-            # Neither format has an assertion, but both runtimes refuse an index past the end.
-            wrong = tf.reduce_max(tf.cast(off_scale(images, spec.levels), tf.int32))
-            images += tf.gather(
-                [0.0], wrong[None], name="refused_as_on_another_scale_than_in_training"
-            )
-        return model.answer(images)
+        if resizes:
+            outputs, prepared = model.on_any_size(prepare_array, images)
+            outputs["prepared"] = prepared
+        else:
+            outputs = model.answer(on_scale(images, spec, batched=True))
+        if "present" in outputs:  # Neither format can join text.
+            del outputs["label"]
+        return outputs
 
-    return traced(answer, tf.TensorSpec((batch, *spec.shape, spec.channels), tf.float32, "images"))
+    shape = (None,) * 3 if resizes else (*spec.shape, spec.channels)
+    with without_assertions():
+        return traced(answer, tf.TensorSpec((batch, *shape), tf.float32, "images"))
 
 
 def _answers(
-    model: Servable, files: Sequence[str], run: Callable[[np.ndarray], Outputs]
+    model: Servable,
+    files: Sequence[str],
+    run: Callable[[np.ndarray], Outputs],
+    resizes: bool = False,
 ) -> Iterator[tuple[np.ndarray, Outputs]]:
     """For each file's image, for a turn of it, and for hard ones that are made from the last."""
-    images = []
+    cases = []
     for file in files:
         image = model.spec.prepare(model.spec.open(file))
-        images += [image, np.rot90(image, 1 if model.spec.aspect == 1 else 2)]
-    for each in (*images, *(prepared for _, prepared in model.hard_inputs(image))):
-        yield each, run(np.ascontiguousarray(each[None], "float32"))
+        for each in (image, np.rot90(image, 1 if model.spec.aspect == 1 else 2)):
+            cases.append(model.as_array(each) if resizes else (each, each))
+    for array, prepared in (*cases, *model.hard_inputs(image)):
+        yield prepared, run(np.ascontiguousarray((array if resizes else prepared)[None], "float32"))
 
 
 class _Erfc:
@@ -66,31 +73,55 @@ class _Select:
     def version_9(cls, graph: Any, node: Any, **options: Any) -> None:
         from tf2onnx.onnx_opset.controlflow import Select
 
-        node.set_attr("handles_nan", graph.get_dtype(node.output[0]) == _ONNX_FLOAT)
+        node.set_attr("handles_nan", graph.get_dtype(node.output[0]) in _ONNX_FLOATS)
         Select.version_9(graph, node, **options)
 
 
-def write_onnx(model: Servable, file: Path, files: Sequence[str]) -> float:
-    """Returns the largest difference in probability from the Keras model on the images `files`."""
-    import onnx  # These take seconds, and LiteRT has no use for them.
+def as_onnx(model: Servable, resizes: bool) -> Any:
     import tf2onnx.onnx_opset  # Its own handlers must come first, or they replace ours.
-    from tf2onnx.handler import tf_op
+    from tf2onnx.handler import tf_op  # These take seconds, and LiteRT has no use for them.
 
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
     tf_op("Erfc")(_Erfc)
     tf_op("SelectV2")(_Select)
-    function = _function(model, None)
-    converted, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=18)
+    function = _function(model, None, resizes)
+    return tf2onnx.convert.from_function(function, function.input_signature, opset=18)[0]
+
+
+def write_onnx(model: Servable, file: Path, files: Sequence[str], resizes: bool = True) -> float:
+    """Returns the largest difference in probability from the Keras model on the images `files`.
+
+    Unless it `resizes`, the file takes prepared images.
+    """
+    import onnx
+
+    converted = as_onnx(model, resizes)
+    if resizes:
+        model = dataclasses.replace(
+            model, card=model.card | {"prepared": _hide_prepared(converted)}
+        )
     onnx.helper.set_model_props(converted, {CARD_KEY: model.card_json})
     onnx.save(converted, file)
 
-    session = OnnxEngine(file).session
+    session = OnnxEngine(file, cut=False).session
     names = [output.name for output in session.get_outputs()]
 
     def run(batch: np.ndarray) -> Outputs:
         return dict(zip(names, session.run(names, {"images": batch}), strict=True))
 
-    return model.check("ONNX", _answers(model, files, run))
+    return model.check("ONNX", _answers(model, files, run, resizes))
+
+
+def _hide_prepared(converted: Any) -> str:
+    """Takes the prepared images out of the outputs. Returns their name within the graph."""
+    graph = converted.graph
+    (output,) = (each for each in graph.output if each.name == "prepared")
+    (node,) = (each for each in graph.node if "prepared" in each.output)
+    if node.op_type == "Identity":
+        output.name = node.input[0]
+    graph.value_info.append(output)
+    graph.output.remove(output)
+    return str(output.name)
 
 
 def write_litert(model: Servable, file: Path, files: Sequence[str]) -> float:

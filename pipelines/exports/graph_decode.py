@@ -9,7 +9,14 @@ from typing import Any
 from ..backend import tf
 from ..data.preprocess import ImageSpec
 from ..images.pixels import BACKDROP
-from .graph_resize import OTHER_SIGNATURE, Picture, prepare_picture, require, with_usual_sides
+from .graph_resize import (
+    OTHER_SIGNATURE,
+    Picture,
+    Prepared,
+    prepare_picture,
+    require,
+    with_usual_sides,
+)
 
 MAX_DECODED_BYTES = 2**28
 # A decoder gives bytes, [height, width, bytes a pixel]: RGB, RGBA, or RGBA in 16 bits.
@@ -132,7 +139,7 @@ def _values(stored: Any, deep: Any, has_alpha: Any) -> Any:
     return tf.cond(deep, sixteen_bits, eight_bits)
 
 
-def prepare_encoded(encoded: Any, spec: ImageSpec) -> Any:
+def prepare_encoded(encoded: Any, spec: ImageSpec) -> Prepared:
     """One image file's bytes to the model's input."""
     data = tf.concat([tf.io.decode_raw(encoded, tf.uint8), [0]], 0)
     kind = tf.where(
@@ -148,13 +155,19 @@ def prepare_encoded(encoded: Any, spec: ImageSpec) -> Any:
         )
     picture = Picture(stored, _RGB, lambda part: _values(part, deep, has_alpha), deep)
     # The resize commutes with every orientation, so the small image is the one to turn.
-    image, orientation = prepare_picture(picture, spec), _exif_orientation(data, exif)
+    (image, placement), orientation = prepare_picture(picture, spec), _exif_orientation(data, exif)
 
     def is_any(*orientations: int) -> Any:
         return tf.reduce_any(orientation == tf.constant(orientations))
 
+    swaps, down, across = is_any(5, 6, 7, 8), is_any(3, 4, 7, 8), is_any(2, 3, 6, 7)
+    signs = tf.where(tf.stack([across, down]), -1.0, 1.0)[:, None]
+    turn = signs * tf.where(swaps, tf.eye(2)[::-1], tf.eye(2))  # From stored to shown.
+    placement = tf.concat([placement[:, :2] @ tf.transpose(turn), placement[:, 2:]], 1)
     if spec.aspect > 1:  # It lies flat already, and the pose undoes a half turn.
-        return tf.where(is_any(2, 4, 5, 7), image[::-1], image)
-    image = tf.where(is_any(5, 6, 7, 8), tf.transpose(image, (1, 0, 2)), image)
-    image = tf.where(is_any(3, 4, 7, 8), image[::-1], image)
-    return tf.where(is_any(2, 3, 6, 7), image[:, ::-1], image)
+        flips = is_any(2, 4, 5, 7)
+        mirrored = placement * [[1], [-1]]
+        return Prepared(tf.where(flips, image[::-1], image), tf.where(flips, mirrored, placement))
+    image = tf.where(swaps, tf.transpose(image, (1, 0, 2)), image)
+    image = tf.where(down, image[::-1], image)
+    return Prepared(tf.where(across, image[:, ::-1], image), turn @ placement)

@@ -1,9 +1,12 @@
-"""`data.frame` and `data.resize` in stock TensorFlow operations, for the SavedModel.
+"""`data.frame` and `data.resize` in stock TensorFlow operations, for the SavedModel and ONNX.
 
 A picture is read a few rows at a time, so that it needs little more memory than its own bytes.
 """
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from ..backend import tf
@@ -17,6 +20,7 @@ from keras_recnn.layers.bands import off_scale
 MAX_SIDE = 16_384
 OTHER_SIGNATURE = "; decode it yourself and use the signature `serving_arrays`"
 _BLOCK_VALUES = 2**20
+_ASSERTS = ContextVar("asserts", default=True)
 
 
 class Picture(NamedTuple):
@@ -27,9 +31,30 @@ class Picture(NamedTuple):
     sixteen_bits: Any = False
 
 
+class Prepared(NamedTuple):
+    image: Any  # The model's input.
+    # [2, 3]: from (x, y, 1) in the picture to (x, y) in `image`, each from −0.5 to 0.5.
+    placement: Any
+
+
 def require(condition: Any, message: str, value: Any) -> Any:
+    if not _ASSERTS.get():
+        name = re.sub(r"\W+", "_", message.removesuffix(OTHER_SIGNATURE))
+        return value + tf.gather(
+            tf.zeros([1], value.dtype), tf.where(condition, [0], [1]), name=name
+        )
     with tf.control_dependencies([tf.debugging.Assert(condition, [message])]):
         return tf.identity(value)
+
+
+@contextmanager
+def without_assertions() -> Iterator[None]:
+    """ONNX and LiteRT have none, but both runtimes refuse an index past the end."""
+    token = _ASSERTS.set(False)
+    try:
+        yield
+    finally:
+        _ASSERTS.reset(token)
 
 
 def with_usual_sides(height: Any, width: Any, value: Any) -> Any:
@@ -124,8 +149,21 @@ def _resize(picture: Picture, box: Any, shape: Any, spec: ImageSpec) -> Any:
     return tf.transpose(sums / totals, (0, 2, 1))
 
 
-def prepare_picture(picture: Picture, spec: ImageSpec) -> Any:
-    """To the model's input."""
+def _placement(box: Any, height: Any, width: Any, spec: ImageSpec) -> Any:
+    top, bottom, left, right, height, width = tf.unstack(
+        tf.cast(tf.concat([box, [height, width]], 0), tf.float32)
+    )
+    across, down = right - left, bottom - top
+    if spec.field == "disc":
+        across = down = tf.minimum(across, down)
+    rows = [
+        [width / across, 0, (width - left - right) / 2 / across],
+        [0, height / down, (height - top - bottom) / 2 / down],
+    ]
+    return tf.stack([tf.stack(row) for row in rows])
+
+
+def prepare_picture(picture: Picture, spec: ImageSpec) -> Prepared:
     stored, bands, values, sixteen_bits = picture
     if spec.bands is not None:
         stored = require(
@@ -140,12 +178,14 @@ def prepare_picture(picture: Picture, spec: ImageSpec) -> Any:
     picture = picture._replace(stored=stored)
     if spec.trim:
         box = _without_bars(picture, box)
+    placement = _placement(box, height, width, spec)
     if spec.aspect == 1:
         resized = _resize(picture, box, spec.shape, spec)
     else:  # The resize commutes with a turn, so the small image is the one to lay flat.
         stands = _stands(picture, box)
         small = _resize(picture, box, tf.where(stands, spec.shape[::-1], spec.shape), spec)
         resized = tf.cond(stands, lambda: tf.transpose(small, (1, 0, 2))[::-1], lambda: small)
+        placement = tf.where(stands, tf.stack([placement[1], -placement[0]]), placement)
 
     present = ~tf.math.is_nan(resized)
     resized = require(tf.reduce_any(present), f"The image is refused: {NO_DATA}", resized)
@@ -157,16 +197,18 @@ def prepare_picture(picture: Picture, spec: ImageSpec) -> Any:
         resized = require(clear, "The model takes values from 0 to 255", resized)
         wide = tf.round(tf.cast(resized, tf.float32) / 257)
         resized = tf.where(sixteen_bits, wide, tf.cast(tf.round(resized), tf.float32))
-    return tf.broadcast_to(resized, (*spec.shape, spec.channels))
+    return Prepared(tf.broadcast_to(resized, (*spec.shape, spec.channels)), placement)
 
 
-def on_scale(pixels: Any, spec: ImageSpec) -> Any:
+def on_scale(pixels: Any, spec: ImageSpec, batched: bool = False) -> Any:
+    if spec.deep and not spec.levels:
+        return pixels
     hint = "" if spec.deep else ", which ran from 0 to 255"
-    fits = ~off_scale(pixels[None], spec.levels)[0] if spec.levels or not spec.deep else True
+    fits = ~tf.reduce_any(off_scale(pixels if batched else pixels[None], spec.levels))
     return require(fits, f"The image is refused: {OTHER_SCALE}{hint}", pixels)
 
 
-def prepare_array(pixels: Any, spec: ImageSpec) -> Any:
+def prepare_array(pixels: Any, spec: ImageSpec) -> Prepared:
     """[height, width, bands] at any size to the model's input."""
     pixels = pixels if spec.deep else on_scale(pixels, spec)
     return prepare_picture(Picture(pixels, tf.shape(pixels)[-1], tf.identity), spec)

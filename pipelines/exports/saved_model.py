@@ -13,7 +13,6 @@ from PIL import Image
 from .. import storage
 from ..backend import tf, traced
 from ..images.decode import read_bytes
-from ..images.pixels import Decoded
 from ..inference.engine import Outputs
 from ..inference.estimate import MIN_CONFIDENCE
 from ..inference.straightener import Straightener
@@ -50,12 +49,10 @@ def write_saved_model(model: Servable, base: Path, files: Sequence[str]) -> tupl
             try:
                 yield image, serve("serving_default", data)
             except tf.errors.InvalidArgumentError:  # A form that the graph refuses.
-                answer = serve("serving_arrays", _with_all_bands(image, model.spec.bands))
-                if model.spec.trim:  # The graph trims what it is given once more.
-                    image = np.rint(model.spec.resized(Decoded(image, "array")))
-                yield image, answer
+                array, prepared = model.as_array(image)
+                yield prepared, serve("serving_arrays", array)
         for array, prepared in model.hard_inputs(image):
-            yield prepared, serve("serving_arrays", _with_all_bands(array, model.spec.bands))
+            yield prepared, serve("serving_arrays", array)
 
     return _publish(model, base, {}, answers)
 
@@ -65,7 +62,7 @@ def write_straightener(straightener: Straightener, base: Path) -> Path:
     model = Servable.of_straightener(straightener)
 
     def straighten(images: Any) -> dict[str, Any]:
-        found = _answer(model, prepare_array, images)
+        found = model.on_any_size(prepare_array, images)[0]
         return found | {"images": undo_estimates(images, found, MIN_CONFIDENCE)}
 
     def answers(serve: Callable[[str, Any], Outputs]) -> Iterator[tuple[np.ndarray, Outputs]]:
@@ -79,16 +76,6 @@ def write_straightener(straightener: Straightener, base: Path) -> Path:
     return _publish(model, base, {"straighten": traced(straighten, photos)}, answers)[0]
 
 
-def _answer(model: Servable, prepare: Any, batch: Any) -> dict[str, Any]:
-    spec = model.spec
-    each = tf.TensorSpec((*spec.shape, spec.channels))
-    # Few at a time, which bounds the memory of a request.
-    images = tf.map_fn(
-        lambda item: prepare(item, spec), batch, parallel_iterations=2, fn_output_signature=each
-    )
-    return model.answer(images)
-
-
 def _publish(
     model: Servable, base: Path, signatures: dict[str, Any], answers: Callable[..., Any]
 ) -> tuple[Path, float]:
@@ -96,7 +83,9 @@ def _publish(
         ("serving_default", prepare_encoded, tf.TensorSpec([None], tf.string, "image_bytes")),
         ("serving_arrays", prepare_array, tf.TensorSpec([None] * 4, tf.float32, "images")),
     ):
-        signatures[name] = traced(lambda batch, how=prepare: _answer(model, how, batch), inputs)
+        signatures[name] = traced(
+            lambda batch, how=prepare: model.on_any_size(how, batch)[0], inputs
+        )
     functions = {name: each.get_concrete_function() for name, each in signatures.items()}
     base.mkdir(parents=True, exist_ok=True)
     with FileLock(base / ".lock"):
@@ -135,12 +124,3 @@ def _serving(folder: Path) -> Iterator[Callable[[str, Any], Outputs]]:
 
     with closing(session):
         yield serve
-
-
-def _with_all_bands(image: np.ndarray, bands: tuple[int, ...] | None) -> np.ndarray:
-    """A prepared image, with the chosen bands back at their own numbers."""
-    if bands is None:
-        return image
-    whole = np.zeros((*image.shape[:2], max(bands)), "float32")
-    whole[..., np.array(bands) - 1] = image[..., : len(bands)]
-    return whole

@@ -22,12 +22,15 @@ class KerasEngine:
     def __init__(self, model: Classifier) -> None:
         self.model = model
         self.classes = model.class_names
-        self.positive = model.decision.positive
+        self.grades, self.multi_label = model.metadata.get("grades"), model.multi_label
+        self.normal, positive = model.decision.normal, model.decision.positive
+        self.positive = positive if isinstance(positive, str | None) else ",".join(positive)
         self.spec = ImageSpec.from_dict(model.metadata["reading"])
         if model.scaling is not None and self.spec.levels is None:  # From before version 0.3.
             peak = max(map(abs, [*model.scaling.low, *model.scaling.high]))
             self.spec = dataclasses.replace(self.spec, levels=allowed_levels(peak / 16, 2 * peak))
         self.usual_side = model.metadata["usual_side"]
+        self.operating_point: dict[str, float] | None = None  # If it was set after training.
         self._graphs: dict[tuple[int, bool], Any] = {}
 
     @classmethod
@@ -64,6 +67,11 @@ class KerasEngine:
         """A thread-safe function from a batch to its outputs, and the batch size that suits it."""
         graph = self.graph(views, pose)
         return lambda images: as_arrays(graph(images)), batch_size(self.model, views)
+
+
+def positive_for(classes: list[str], positive: str | None) -> str | list[str] | None:
+    """As `Decision` takes it."""
+    return positive if positive in (None, *classes) else str(positive).split(",")
 
 
 def as_arrays(tensors: dict[str, Any]) -> Outputs:

@@ -1,25 +1,21 @@
-"""One image's answer, its heatmap, and its row in a table."""
+"""One image's answer, and its heatmap."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
 from ..data.frame import Frame
-from ..errors import UserError
+from ..errors import UserError, match_name
 from ..images.transforms import warp
-
-_TRAILING = ("unfamiliar", "unfamiliar_score", "error")
 
 
 @dataclass(frozen=True)
 class Heat:
     """Each position's share of the logit, which can be carried back through the pose."""
 
-    shares: np.ndarray  # [views, rows, columns], in each view's own frame
+    shares: np.ndarray  # [views, rows, columns], in each view's own frame.
     warps: np.ndarray  # [views, 2, 2]
     shape: tuple[int, ...]  # The original's height and width.
     frame: Frame
@@ -47,7 +43,17 @@ class Heat:
 
 @dataclass(frozen=True)
 class Prediction:
-    """One image's answer. If it could not be read, `error` says why and the rest is empty."""
+    """One image's answer. If it could not be read, `error` says why and the rest is empty.
+
+    Attributes:
+        label: the class. With several labels an image, those that it has, joined by ";".
+        labels: the same as a list.
+        confidence: the label's probability. With several, that of the least sure yes or no.
+        probabilities: of each class.
+        unfamiliar: whether the image is unlike the training images.
+        heat: the evidence for the label. With several, for the clearest one.
+        heats: with several labels an image, the evidence for each class.
+    """
 
     label: str = ""
     confidence: float = float("nan")
@@ -55,16 +61,23 @@ class Prediction:
     unfamiliar: bool = False
     unfamiliar_score: float = float("nan")
     error: str = ""
+    labels: list[str] = field(default_factory=list, repr=False)
     embedding: np.ndarray | None = field(default=None, repr=False, compare=False)
     heat: Heat | None = field(default=None, repr=False, compare=False)
+    heats: dict[str, Heat] = field(default_factory=dict, repr=False, compare=False)
     picture: Image.Image | None = field(default=None, repr=False, compare=False)
 
-    def heatmap(self, side: int | None = None) -> Image.Image:
-        """The evidence for the label in colour over the picture, optionally fitted to `side`."""
+    def heatmap(self, side: int | None = None, label: str | None = None) -> Image.Image:
+        """The evidence in colour over the picture, optionally fitted to `side`.
+
+        With several labels an image, `label` says whose evidence.
+        """
         if self.heat is None or self.picture is None:
-            raise UserError("Heatmaps need the run folder; an exported file does not hold them.")
+            raise UserError("Heatmaps need the run folder, not an exported file.")
+        heats = self.heats or {self.label: self.heat}
+        heat = heats[match_name(label, heats, "heatmap for")] if label else self.heat
         picture = ImageOps.contain(self.picture, (side, side)) if side else self.picture
-        evidence = np.maximum(self.heat.on_image(picture.height, picture.width), 0)
+        evidence = np.maximum(heat.on_image(picture.height, picture.width), 0)
         strength = (evidence / (evidence.max() or 1)) ** 2  # Squared, so the picture shows through.
         colours = cv2.applyColorMap((64 + 191 * strength).astype("uint8"), cv2.COLORMAP_INFERNO)[
             ..., ::-1
@@ -73,21 +86,3 @@ class Prediction:
         # On grey, since a warm spot on a fundus photo in its own colours looks like a lesion.
         ground = np.asarray(picture.convert("L"))[..., None]
         return Image.fromarray((0.9 * ground * (1 - opacity) + colours * opacity).astype("uint8"))
-
-
-def table_header(classes: list[str]) -> list[str]:
-    fixed = ("path", "label", "confidence", "truth", *_TRAILING)
-    names = [f"class:{name}" if name in fixed else name for name in classes]
-    return ["path", "label", "confidence", *names, *_TRAILING]
-
-
-def table_row(
-    path: str,
-    label: str,
-    confidence: float,
-    probabilities: Iterable[float],
-    unfamiliar: bool,
-    score: float,
-) -> list[Any]:
-    numbers = [float(f"{value:.7g}") for value in (confidence, *probabilities)]
-    return [path, label, *numbers, str(bool(unfamiliar)).lower(), round(float(score), 3), ""]

@@ -1,21 +1,21 @@
 """A trained model in Python: `load_run(folder).predict(images)`."""
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 from PIL import Image
 
 from ..data.frame import Frame
+from ..data.manifest import JOINER
 from ..data.preprocess import ImageLike
-from ..errors import ImageError, UserError
+from ..errors import ImageError
 from ..images.pixels import Decoded, displayable
 from ..parallel import in_batches
-from ..runs.folder import RunFolder
 from ..settings import check_settings
-from .engine import Engine, OnnxEngine
+from .engine import Engine
 from .prediction import Heat, Prediction
 
 
@@ -44,9 +44,11 @@ class Predictor:
         embeddings = np.array([answer.embedding for answer in self._strict(images, views)])
         return embeddings[0] if _is_one(images) else embeddings
 
-    def heatmap(self, image: ImageLike, views: int | None = None) -> Image.Image:
-        """The image, with the evidence for its label painted over it."""
-        return next(self._strict([image], views, keep_image=True)).heatmap()
+    def heatmap(
+        self, image: ImageLike, views: int | None = None, label: str | None = None
+    ) -> Image.Image:
+        """The image, with the evidence for its label, or for one of several, painted over it."""
+        return next(self._strict([image], views, keep_image=True)).heatmap(label=label)
 
     def _strict(
         self, images: Any, views: int | None, keep_image: bool = False
@@ -97,17 +99,24 @@ class Predictor:
         frame: Frame,
         picture: Image.Image | None,
     ) -> Prediction:
-        disc = self.reading.field == "disc"
+        def placed(shares: np.ndarray) -> Heat:
+            return Heat(shares, outputs["warps"], shape, frame, self.reading.field == "disc")
+
+        labels, heats = [clearest := self.classes[outputs["index"]]], {}
+        if "present" in outputs:
+            labels = list(itertools.compress(self.classes, outputs["present"]))
+        if "present" in outputs and "heat" in outputs:
+            heats = {name: placed(outputs["heat"][..., c]) for c, name in enumerate(self.classes)}
         return Prediction(
-            self.classes[outputs["index"]],
+            JOINER.join(labels),
             float(outputs["confidence"]),
             dict(zip(self.classes, outputs["probabilities"].tolist(), strict=True)),
             bool(outputs["unfamiliar"]),
             float(outputs["unfamiliar_score"]),
+            labels=labels,
             embedding=outputs["embedding"],
-            heat=Heat(outputs["heat"], outputs["warps"], shape, frame, disc)
-            if "heat" in outputs
-            else None,
+            heat=heats.get(clearest, placed(outputs["heat"])) if "heat" in outputs else None,
+            heats=heats,
             picture=picture,
         )
 
@@ -116,16 +125,3 @@ def _is_one(images: Any) -> bool:
     if isinstance(images, np.ndarray):
         return images.ndim < 4 and images.dtype.kind not in "OU"
     return isinstance(images, str | os.PathLike | bytes | Image.Image)
-
-
-def load_run(path: str | os.PathLike[str]) -> Predictor:
-    """Opens a run folder, a `.keras` file, or an exported `.onnx` file without TensorFlow."""
-    given = Path(path)
-    if given.suffix.lower() in (".onnx", ".keras") and not given.is_file():
-        raise UserError(f"There is no model at {given}.")
-    if given.suffix.lower() == ".onnx":
-        return Predictor(OnnxEngine(given))
-    file = given if given.suffix.lower() == ".keras" else RunFolder.finished_at(given).model_file
-    from .keras_engine import KerasEngine  # It loads TensorFlow.
-
-    return Predictor(KerasEngine.load(file))

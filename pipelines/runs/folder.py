@@ -20,6 +20,11 @@ def _file(name: str) -> Any:
     return property(lambda run: run.path / name)
 
 
+def run_name(seed: int, fold: int | None = None) -> str:
+    """Of one of several runs that share a folder."""
+    return f"seed{seed}-fold{fold}" if fold else f"seed{seed}"
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -32,6 +37,9 @@ class RunFolder:
     model_file = _file("model.keras")
     saved_model = _file("saved_model")
     metrics_file = _file("metrics.json")
+    predictions_file = _file("predictions.csv")
+    held_out_file = _file("held_out.npz")
+    suspects_file = _file("suspects.csv")
     logs = _file("logs")
     checkpoint = _file("checkpoint")
     orientation_mark = _file("checkpoint/stopped-by-orientation")
@@ -99,6 +107,12 @@ class RunFolder:
         """The rows of `split.csv` that are in these splits, or all of them."""
         rows = storage.read_csv(self.split_file)
         return [row for row in rows if not splits or row["split"] in splits]
+
+    def fold_runs(self) -> list["RunFolder"]:
+        """Those that are its test, if it was trained with `--folds`."""
+        config = self.config()
+        folds = range(1, 1 + config.folds.pooled * (config.folds.folds or 0))
+        return [RunFolder(self.path / run_name(config.fit.seed, fold)) for fold in folds]
 
     def write_config(self, config: RunConfig, data: dict[str, Any]) -> None:
         versions = {name: next(iter(metadata.distributions(name=name)), None) for name in _PACKAGES}

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from .. import storage
 from ..errors import UserError
 from ..parallel import worker_index
-from ..settings import RunConfig, flag, resolve
+from ..settings import RunConfig, flag, own_settings, resolve
 from ..settings.recipes import Config
 from .folder import RunFolder
 
@@ -22,6 +22,7 @@ _LOCK = ".lock"
 # they do change is refused for that.
 _MAY_CHANGE = (
     "cache_gb",
+    "lean",
     "ignore_orientation",
     "layout",
     "class_names",
@@ -55,8 +56,22 @@ def choose_run(
         raise UserError(
             f"There is no run to resume in {out}; repeat the whole command to start it."
         )
-    config = resolve(given, kind)
+    config = resolve(_inherited(given) | given, kind)
     return RunFolder(out or new_folder(config.data.dataset)), config
+
+
+def _inherited(given: dict[str, Any]) -> dict[str, Any]:
+    """The settings that come from the run of `--from`."""
+    if "from_run" not in given:
+        return {}
+    if (config := RunFolder.finished_at(given["from_run"]).config()).folds.pooled:
+        raise UserError(
+            f"The run in {given['from_run']} has learnt from all its images, so it has no test "
+            "images to keep; train anew with --folds."
+        )
+    dropped, points = {"fold", "folds"}, {"sensitivity", "specificity"}
+    dropped |= points if points & given.keys() else set()
+    return {name: value for name, value in own_settings(config).items() if name not in dropped}
 
 
 def folder_name(dataset: str) -> str:

@@ -14,7 +14,7 @@ from .groups import (
     StraightenerConfig,
     StraightenerSettings,
 )
-from .recipes import check_settings, resolve
+from .recipes import check_settings, own_settings, resolve
 
 __all__ = [
     "AblationSettings",
@@ -32,5 +32,6 @@ __all__ = [
     "check_settings",
     "flag",
     "named_set",
+    "own_settings",
     "resolve",
 ]

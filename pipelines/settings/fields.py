@@ -36,7 +36,7 @@ def setting(default: Any, text: str, metavar: str | None = None, **rules: Any) -
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--" + name.removesuffix("_run").replace("_", "-")  # Python reserves the word `from`.
 
 
 def kind_of(field: dataclasses.Field[Any]) -> Any:
@@ -58,6 +58,8 @@ def checked(field: dataclasses.Field[Any], value: Any) -> Any:
         if not isinstance(value, bool):
             raise refuse("True or False")
         return value
+    if field.name == "positive" and isinstance(value, list | tuple):
+        value = ",".join(map(str, value))
     if kind is str:
         text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
         if "choices" in rules and text.lower() not in rules["choices"]:
@@ -67,7 +69,7 @@ def checked(field: dataclasses.Field[Any], value: Any) -> Any:
         if field.name == "backbone":
             return match_name(text, backbone_catalogue(), "backbone")
         return text.lower() if "choices" in rules else text
-    if field.name == "class_names":
+    if field.name in ("class_names", "grades"):
         listed = value.split(",") if isinstance(value, str) else list(map(str, value))
         if not (names := tuple(filter(None, map(str.strip, listed)))):
             raise refuse("names with commas between them")

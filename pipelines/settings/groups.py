@@ -50,6 +50,7 @@ class DataSettings(Group):
     class_names: tuple[str, ...] | None = setting(
         None, "the classes, or all to take each label as it is written", "A,B"
     )
+    multi_label: bool = setting(False, "an image may have several labels, or none")
     worksheet: str | None = setting(None, "a workbook's sheet of labels", "NAME")
     images: str | None = setting(None, "a table's images (default: the table's folder)", "DIR")
     path_column: str | None = setting(None, "a table's column of paths or ids", "NAME")
@@ -67,18 +68,23 @@ class DataSettings(Group):
 class SplitSettings(Group):
     TITLE = "the images that are held back"
 
-    test_fraction: float = setting(0.2, "share of images held for testing", above=0, most=0.95)
+    test_fraction: float = setting(0.2, "share of images held for testing", least=0, most=0.95)
     val_fraction: float = setting(0.15, "share of the rest held for validation", above=0, most=0.9)
 
 
 @dataclass(frozen=True, kw_only=True)
 class FoldSettings(Group):
-    TITLE = "several runs, as a mean and a deviation"
+    TITLE = "cross-validation and repeats"
 
     folds: int | None = setting(None, "cross-validate, with this many folds", least=2, most=100)
     fold: int | None = setting(None, "train only this one of the folds, from 1", least=1, most=100)
     ignore_groups: bool = setting(False, "let a group lie in several splits, as the paper does")
     lean: bool = setting(False, "write no SavedModel and no report")
+
+    @property
+    def pooled(self) -> bool:
+        """Whether this is the model of all images, which the runs of its folds are the test of."""
+        return bool(self.folds and not self.fold)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +97,9 @@ class ModelSettings(Group):
             RECIPES["default_recipe"]
         ),
         choices=tuple(RECIPES["classifier"]),
+    )
+    from_run: str | None = setting(
+        None, "update this run: keep its settings and its test images", "RUN"
     )
     backbone: str = setting("efficientnet_b0", "see `recnn backbones`", "NAME")
     weights: str = setting("imagenet", _WEIGHTS, "SOURCE")
@@ -158,7 +167,10 @@ class RotationSettings(Group):
 class ClassSettings(Group):
     TITLE = "the classes"
 
-    positive: str | None = setting(None, "the class that sensitivity is about", "CLASS")
+    positive: str | None = setting(None, "the class or classes that sensitivity is about", "A,B")
+    grades: tuple[str, ...] | None = setting(
+        None, "the classes from least to worst, if their names do not show it", "A,B,C"
+    )
     sensitivity: float | None = setting(
         None, "set the operating point for this sensitivity, such as 0.95", above=0, most=1
     )

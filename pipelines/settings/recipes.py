@@ -22,6 +22,10 @@ def check_settings(
         for name, value in settings.items()
         if value is not None
     }
+    if given.keys() >= {"sensitivity", "specificity"}:
+        raise UserError(
+            "One threshold cannot serve both --sensitivity and --specificity; give one of them."
+        )
     if (dataset := given.get("dataset")) and not dataset.startswith("tfds:"):
         name, path = named_set(dataset), Path(dataset).expanduser()
         if name and not (name == "demo" and path.is_dir()):
@@ -44,7 +48,7 @@ def check_settings(
                 f"--weights needs imagenet, keras, none, hf://OWNER/NAME or a file, but {weights} "
                 "is none of them."
             )
-    for name in {"data_dir", "images", "straightener"} & given.keys():
+    for name in {"data_dir", "images", "straightener", "from_run"} & given.keys():
         given[name] = str(Path(given[name]).expanduser().absolute())
     return given
 
@@ -55,10 +59,13 @@ def resolve(given: dict[str, Any]) -> ClassifierConfig: ...
 def resolve(given: dict[str, Any], kind: type[Config]) -> Config: ...
 def resolve(given: dict[str, Any], kind: Any = ClassifierConfig) -> RunConfig:
     """The whole configuration, from settings that `check_settings` has passed."""
-    return _classifier(given) if kind is ClassifierConfig else _straightener(given)
+    if kind is not ClassifierConfig:
+        return _straightener(given)
+    _check_classifier(config := _resolved(given))
+    return config
 
 
-def _classifier(given: dict[str, Any]) -> ClassifierConfig:
+def _resolved(given: dict[str, Any]) -> ClassifierConfig:
     asked = ClassifierConfig.recipe(given.get("recipe", ""))
     of_set = RECIPES["sets"].get(named_set(given.get("dataset", DataSettings.dataset)), {})
     implied = {name: of_set[name] for name in of_set.keys() - asked.get("overrules", [])}
@@ -79,11 +86,22 @@ def _classifier(given: dict[str, Any]) -> ClassifierConfig:
     implied |= {f"max_{name}": 0 for name in _RAISED & (given.keys() | implied.keys())}
     settled = {"recipe": name, "backbone": backbone, "weights": weights}
     settled["data_dir"] = str(Path(given.get("data_dir", DataSettings.data_dir)).absolute())
-    config = ClassifierConfig.from_flat(
+    return ClassifierConfig.from_flat(
         ClassifierConfig.recipe(name).get(case, {}) | implied | given | settled
     )
-    _check_classifier(config)
-    return config
+
+
+def own_settings(config: ClassifierConfig) -> dict[str, Any]:
+    """What a user would give for this configuration: the settings that its recipe does not."""
+    stored = config.flat()
+    given = {name: stored[name] for name in ("dataset", "recipe")}
+    if stored["weights"] != "imagenet":
+        given |= {name: stored[name] for name in ("backbone", "weights")}
+    for names in (("backbone", "pose"), config.flags()):  # The first imply some of the others.
+        usual = _resolved(given).flat()
+        given |= {name: stored[name] for name in names if stored[name] != usual[name]}
+    fixed = [name for name in _RAISED if usual[f"max_{name}"] != stored[f"max_{name}"]]
+    return given | {name: stored[name] for name in fixed}
 
 
 def _weights(backbone: str, given: str | None) -> str:
@@ -112,8 +130,17 @@ def _check_classifier(config: ClassifierConfig) -> None:
             f"--recipe {RECIPES['default_recipe']['without_weights']} to train from scratch.",
         ),
         (
-            (fold is None) != (folds is None) or (fold or 0) > (folds or 0),
-            "One run takes --fold with --folds, from 1 to their number; `run_protocol` trains all.",
+            (fold or 0) > (folds or 0),
+            "--fold needs --folds, and a number from 1 to theirs.",
+        ),
+        (
+            folds and model.from_run,
+            "--from keeps a run's test images, and --folds tests on all images; give one of them.",
+        ),
+        (
+            config.data.multi_label and (classes.normal or classes.positive or classes.grades),
+            "With --multi-label each label is a positive of its own; leave out --normal, "
+            "--positive and --grades.",
         ),
         (ablation.head == "pool" and ablation.modules != "all", "--modules needs --head recnn."),
         (
@@ -128,10 +155,6 @@ def _check_classifier(config: ClassifierConfig) -> None:
             not model.evidence and (classes.normal or model.time_limit),
             f"--normal and --time-limit need the recipe {RECIPES['default_recipe']['with_weights']}"
             f" and pretrained weights, but the recipe is {model.recipe}.",
-        ),
-        (
-            classes.sensitivity and classes.specificity,
-            "One threshold cannot serve both --sensitivity and --specificity; give one of them.",
         ),
         (model.grid and not model.frozen, "--grid needs a recipe that freezes the backbone."),
         (
@@ -151,6 +174,10 @@ def _straightener(given: dict[str, Any]) -> StraightenerConfig:
         (
             "dataset" not in given or not Path(given["dataset"]).is_dir(),
             "A straightener learns from a folder of upright photos; pass it as --dataset.",
+        ),
+        (
+            not config.split.test_fraction,
+            "A straightener needs a --test-fraction above 0.",
         ),
         (
             model.band and not model.detector,

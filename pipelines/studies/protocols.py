@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import UserError, match_name
 from ..parallel import worker_index
-from ..runs.folder import RunFolder
+from ..runs.folder import RunFolder, run_name
 from ..settings import ClassifierConfig, DataSettings, FitSettings, named_set
 from ..training.train import train_run
 
@@ -30,9 +30,9 @@ class Plan:
         for seed in range(first, first + self.repeats):
             settings = given | self.settings | {"seed": seed}
             if self.folds is None:
-                runs[f"seed{seed}"] = settings
+                runs[run_name(seed)] = settings
             for fold in range(1, 1 + (self.folds or 0)):
-                runs[f"seed{seed}-fold{fold}"] = settings | {"folds": self.folds, "fold": fold}
+                runs[run_name(seed, fold)] = settings | {"folds": self.folds, "fold": fold}
         return runs
 
 

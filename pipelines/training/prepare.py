@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,15 @@ from .. import storage
 from ..console import say
 from ..data.classes import choose_spec, read_classes, some_pictures
 from ..data.dataset import Dataset, duplicate_notes, open_dataset, size_note
-from ..data.fingerprints import began_with, key_of, save_fingerprints
+from ..data.fingerprints import began_with, key_of, places_in, save_fingerprints
 from ..data.manifest import SPLITS, Sample
+from ..data.meanings import flagged_among
 from ..data.preprocess import ImageSpec
 from ..data.sources.folders import read_photos
 from ..data.split import DUPLICATE, assign_splits
 from ..errors import UserError
 from ..images.transforms import working_size
+from ..inference.operating import promise, shortfall
 from ..parallel import worker_index
 from ..runs.folder import RunFolder
 from ..settings import ClassifierConfig, RunConfig, StraightenerConfig
@@ -45,23 +48,25 @@ def open_classes(
 ) -> Dataset:
     manifest, folds = read_classes(config), config.folds
     positive, spec = manifest.positive, choose_spec(config, manifest)
-    has_two, point = positive and len(manifest.classes) == 2, config.classes.point(manifest.normal)
-    if point and not (has_two or manifest.normal):
-        raise UserError(
-            f"--{point[0]} needs two classes, and --positive to say which one it is about."
-        )
+    point = config.classes.point(manifest.normal)
+    if point and not (positive or manifest.normal or config.data.multi_label):
+        raise UserError(f"--{point[0]} needs --positive, to say which classes it is about.")
     dataset = open_dataset(manifest, spec, adopt_kind=True, meanwhile=meanwhile)
     dataset.require_usable(config.data.skip_unreadable)
     if folds.ignore_groups:
         dataset.samples = [sample._replace(group="") for sample in dataset.samples]
         dataset.notes.append("Ungrouped: one group's images may lie in several splits.")
     fold = (folds.fold, folds.folds) if folds.fold and folds.folds else None
-    if fold and any(sample.split for sample in dataset.samples):
+    if folds.folds and any(sample.split for sample in dataset.samples):
         dataset.notes.append(
             "The folds are drawn from all images; the set's own split is not used."
         )
-    _split(dataset, config, run, fold=fold, only=dataset.normal if positive else None)
-    if positive is not None and positive not in dataset.classes:
+    if folds.pooled:
+        dataset.samples = [sample._replace(split="") for sample in dataset.samples]
+        config = replace(config, split=replace(config.split, test_fraction=0))
+    kept = _earlier_splits(dataset, config.model.from_run) if config.model.from_run else []
+    _split(dataset, config, run, fold=fold, only=dataset.normal if positive else None, kept=kept)
+    if positive is not None and not flagged_among(dataset.classes, positive).any():
         raise UserError(f"No usable image is left of the positive class {positive!r}.")
     if dataset.records.spec.channels > _MAX_BANDS:
         raise UserError(
@@ -76,6 +81,33 @@ def open_classes(
     if config.rotation.pose == "upright" and dataset.records.spec.channels != 3:
         raise UserError("--pose upright needs photos, with one band or three.")
     return dataset
+
+
+def _earlier_splits(dataset: Dataset, path: str) -> list[str]:
+    """Each image's split in that run, by its content or else its path, or "" if it is new."""
+    run = RunFolder.finished_at(path)
+    rows, places = run.rows(), places_in(run, dataset, *SPLITS).tolist()
+    by_path = {row["path"]: n for n, row in enumerate(rows) if row["split"] in SPLITS}
+    # A file that has changed may be the same photo, edited. It stays out of the test, or in it.
+    places = [
+        by_path.get(s.path, -1) if n < 0 else n
+        for s, n in zip(dataset.samples, places, strict=True)
+    ]
+    old = [(sample, rows[n]) for sample, n in zip(dataset.samples, places, strict=True) if n >= 0]
+    if not old:
+        raise UserError(
+            f"None of these images is one of {run.name}'s; --from needs the earlier images and "
+            "the new ones together."
+        )
+    changes = {
+        "new images": len(places) - len(old),
+        "changed labels": sum(sample.label != row["label"] for sample, row in old),
+        "images gone": len(set(by_path.values()) - set(places)),
+        "new classes": len({*dataset.classes} - {*run.record()["data"]["classes"]}),
+    }
+    counts = ", ".join(f"{count:,} {what}" for what, count in changes.items() if count)
+    dataset.notes.append(f"Since {run.name}: {counts or 'no change'}.")
+    return [rows[n]["split"] if n >= 0 else "" for n in places]
 
 
 def _open_photos(config: StraightenerConfig, run: RunFolder, meanwhile: Meanwhile) -> Dataset:
@@ -111,13 +143,13 @@ def _record(
     dataset.notes += duplicate_notes(duplicates)
     if counts[DUPLICATE]:
         dataset.notes.append(
-            f"{counts[DUPLICATE]:,} images are left out, as copies of held-out ones."
+            f"{counts[DUPLICATE]:,} images are left out, as they are tied to another split."
         )
     if dataset.problems:
         dataset.notes.append(
             f"{len(dataset.problems):,} files or rows were skipped; see skipped.csv."
         )
-    sizes = ", ".join(f"{counts[name]:,} {name}" for name in SPLITS)
+    sizes = ", ".join(f"{counts[name]:,} {name}" for name in SPLITS if counts[name])
     say(f"Data: {dataset.name}, {about}; {sizes}.")
     for note in dataset.notes:
         say(f"Note: {note}")
@@ -135,17 +167,10 @@ def _record(
 
 def _promise_note(held: Dataset, figure: str, wanted: float) -> list[str]:
     """If the images that set the threshold are too few for this sensitivity or specificity."""
-    flagged = held.flagged()[held.labels(held.classes)]
-    count = int((flagged == (figure == "sensitivity")).sum())
-    kind = "positive" if figure == "sensitivity" else "negative"
-    if not count:
-        raise UserError(f"--{figure} is set on {kind} images that are held out, but there is none.")
-    if count / (count + 1) >= wanted:
-        return []
-    return [
-        f"With {count} {kind} images to set it on, the operating point can promise a {figure} of "
-        f"{count / (count + 1):.0%}, not {wanted:.0%}; add images."
-    ]
+    labels = held.labels(held.classes)
+    flagged = labels > 0 if held.multi_label else held.flagged()[labels]
+    count = int((flagged == (figure == "sensitivity")).sum(0).min())
+    return shortfall(figure, promise(count, figure, wanted), wanted)
 
 
 def _write_lists(run: RunFolder, dataset: Dataset, duplicates: list[list[Sample]]) -> None:

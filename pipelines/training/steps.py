@@ -52,6 +52,7 @@ def train_prepared(config: Any, dataset: Dataset, run: RunFolder, started: float
             results = task.test(results, board)
             exported.result()
     storage.write_json(run.metrics_file, results)
+    task.clean_up()
     storage.remove(run.checkpoint)
 
 

@@ -117,6 +117,9 @@ class Task(ABC):
     def test(self, results: dict[str, Any], board: Board) -> dict[str, Any]:
         """Tests the model and reports on it. Returns `results` with the test's."""
 
+    def clean_up(self) -> None:  # noqa: B027 (most tasks have nothing to keep)
+        """Takes what it wants to keep out of the finished run's checkpoint."""
+
 
 def schedule(settings: FitSettings, steps_per_epoch: int) -> Any:
     if settings.schedule == "step":

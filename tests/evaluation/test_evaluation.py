@@ -10,7 +10,8 @@ from scipy.stats import binomtest
 from keras_recnn.layers import Decision
 from recnn_pipelines import UserError, compare, evaluate, export, storage, train
 from recnn_pipelines.evaluation import report
-from recnn_pipelines.evaluation.metrics import paired_test, summarise
+from recnn_pipelines.evaluation.intervals import paired_test
+from recnn_pipelines.evaluation.metrics import summarise
 from recnn_pipelines.images.pixels import Decoded
 from recnn_pipelines.images.transforms import turned
 

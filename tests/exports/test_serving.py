@@ -7,6 +7,7 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
+import onnxruntime
 import pytest
 import tensorflow as tf
 from helpers import TINY, encode, probabilities, shape, smooth, with_orientation
@@ -60,7 +61,9 @@ REFUSED = [
     "reading", [ImageSpec(24), ImageSpec(45, "disc", nodata=float(RGB[3, 3, 0]))]
 )
 def test_the_graph_reads_images_as_training_does(reading):
-    prepare = tf.function(lambda data: graph_decode.prepare_encoded(data, reading), autograph=False)
+    prepare = tf.function(
+        lambda data: graph_decode.prepare_encoded(data, reading).image, autograph=False
+    )
     for number, data in enumerate(DECODED):
         expected = reading.prepare(reading.open(data))
         np.testing.assert_array_equal(prepare(tf.constant(data)), expected, f"image {number}")
@@ -80,7 +83,9 @@ def test_the_graph_refuses_arrays_on_another_scale(reading, fine, wrong):
     for gain in fine:
         image = np.rint(RGB * np.float32(gain))
         np.testing.assert_allclose(
-            prepare_array(tf.constant(image), reading), reading.prepare(reading.open(image)), 1e-6
+            prepare_array(tf.constant(image), reading).image,
+            reading.prepare(reading.open(image)),
+            1e-6,
         )
     for gain in (*wrong, np.nan):
         image = RGB * np.float32(gain)
@@ -100,7 +105,7 @@ def test_the_graph_refuses_arrays_on_another_scale(reading, fine, wrong):
 def test_the_graph_takes_its_own_warm_up_requests(reading):
     prepare = {"serving_arrays": prepare_array, "serving_default": graph_decode.prepare_encoded}
     for signature, _, batch in warmup_requests(reading):
-        prepared = prepare[signature](tf.constant(batch[0]), reading)
+        prepared = prepare[signature](tf.constant(batch[0]), reading).image
         assert prepared.shape == (16, 16, reading.channels)
 
 
@@ -184,7 +189,8 @@ def test_onnx_and_litert(which, request, tmp_path, shapes):
         *(probabilities([m.predict(holed)]) for m in (onnx, keras_model)), atol=1e-4
     )
     unit = arrays[0][None] / 255
-    for refusing in (lambda: onnx.engine.runner()[0](unit), lambda: litert(images=unit)):
+    whole = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    for refusing in (lambda: whole.run(None, {"images": unit}), lambda: litert(images=unit)):
         with pytest.raises(Exception, match=r"another_scale|gather index out of bounds"):
             refusing()
     assert np.isnan(keras_model.engine.model(unit)).all()
@@ -204,7 +210,8 @@ def test_onnx_and_litert(which, request, tmp_path, shapes):
 
 def test_an_export_that_differs_is_not_kept(disc_run, tmp_path, monkeypatch):
     def inverted(encoded, spec):
-        return 255 - graph_decode.prepare_encoded(encoded, spec)
+        prepared = graph_decode.prepare_encoded(encoded, spec)
+        return prepared._replace(image=255 - prepared.image)
 
     monkeypatch.setattr(saved_model, "prepare_encoded", inverted)
     with pytest.raises(RunError, match="differs from the Keras model"):

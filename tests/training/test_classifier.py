@@ -9,17 +9,18 @@ from helpers import TINY, probabilities, smooth, weights_of
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from keras_recnn import geometry
 from recnn_pipelines import UserError, load_run, predict, storage, train
 from recnn_pipelines.data import cache
 from recnn_pipelines.errors import RunError
+from recnn_pipelines.inference.operating import threshold_for
 from recnn_pipelines.settings import RotationSettings
 from recnn_pipelines.training.classifier.calibration import (
     fit_stack,
     fit_temperature,
-    threshold_for,
 )
 from recnn_pipelines.training.classifier.views import apply_views, draw_views
 
@@ -33,7 +34,8 @@ def test_training_images_are_mirrored_only_on_request(views):
 
 
 @pytest.mark.download
-def test_training_views_turn_as_the_model_does(predictor):
+def test_training_views_turn_as_the_model_does(predictor, monkeypatch):
+    monkeypatch.setattr("recnn_pipelines.training.classifier.views._SHARPENING", 0)
     images, warps = np.float32([smooth(0, 96, 96) // 2 + 9] * 2), geometry.rotation([30, 30])
     views = np.array(apply_views(predictor.engine.model, images, warps, np.float32([0, 1])))
     inside = geometry.disc(96)[..., 0]
@@ -41,6 +43,24 @@ def test_training_views_turn_as_the_model_does(predictor):
         views[:, inside], np.array(geometry.warp(images, warps))[:, inside], atol=0.01
     )
     assert views[0, 0, 0].all() and not views[1, 0, 0].any()
+
+
+@pytest.mark.download
+def test_turned_training_views_are_as_sharp_as_the_image(predictor):
+    image = np.float32(Image.fromarray(smooth(0, 5, 5)).resize((96, 96)))
+    image += 30 * np.sin(np.arange(96) * 1.2, dtype="f")[:, None]
+    warps, middle = geometry.rotation([0, 30]), np.s_[:, 24:72, 24:72]
+    views = np.array(
+        apply_views(predictor.engine.model, np.stack([image] * 2), warps, np.zeros(2, "f"))
+    )
+    blurred = np.array(geometry.warp(image[None], warps[1:]))
+
+    def ripple(images):
+        return (images - gaussian_filter(images, (0, 3, 3, 0)))[middle].std()
+
+    np.testing.assert_allclose(views[0], image, atol=1e-3)
+    assert ripple(views[1:]) == pytest.approx(ripple(image[None]), 0.05)
+    assert ripple(blurred) < 0.92 * ripple(image[None])
 
 
 @given(st.floats(0.1, 50))

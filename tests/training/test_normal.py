@@ -136,8 +136,7 @@ def test_the_threshold_gives_its_false_alarms_on_new_parts(classes):
     decision.build((None, len(classes)))
     for _ in range(150):
         seen, new = np.split(random.normal(size=(539, len(classes))).astype("f"), [39])
-        flagged = np.array(classes) != "good"
-        set_threshold(decision, seen, np.ones(39, int), flagged, "specificity", 0.9)
+        set_threshold(decision, seen, np.ones(39, int), "specificity", 0.9)
         alarms.append(np.mean(np.array(decision(new)[1]) != 1))
     assert np.mean(alarms) == pytest.approx(0.1, abs=0.012)
 
@@ -148,6 +147,6 @@ def test_flaws_that_were_seen_do_not_raise_the_threshold():
     for flaw in (9, 30):
         (decision := Decision(["bad", "good"], normal="good")).build((None, 2))
         logits, labels = np.vstack([good, [flaw, 0]]), np.repeat([1, 0], [99, 1])
-        set_threshold(decision, logits, labels, np.array([True, False]), "specificity", 0.98)
+        set_threshold(decision, logits, labels, "specificity", 0.98)
         thresholds.append(decision.threshold)
     assert thresholds[0] == thresholds[1]

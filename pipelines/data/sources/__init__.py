@@ -4,14 +4,23 @@ from pathlib import Path
 
 from ...errors import UserError
 from ...settings import DataSettings, named_set
-from ..manifest import Manifest
+from ..manifest import TEXT_SUFFIXES, WORKBOOK_SUFFIXES, Manifest
 from .download import read_download
 from .named import is_lag, read_named
-from .spreadsheet import TEXT_SUFFIXES, WORKBOOK_SUFFIXES
 from .table import read_table
 
 
 def read_source(options: DataSettings) -> Manifest:
+    manifest = _read(options)
+    if options.multi_label and not all(sample.multi for sample in manifest.samples):
+        raise UserError(
+            f"--multi-label needs a label table, but the labels of {manifest.name} come from "
+            "folders; pass the table as the data set."
+        )
+    return manifest
+
+
+def _read(options: DataSettings) -> Manifest:
     data_dir = Path(options.data_dir).absolute()
     if options.dataset.startswith("tfds:"):
         from .tfds import read_tfds

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from ...errors import UserError, listing, match_name
 from ...settings import DataSettings
-from ..manifest import fold, split_named, words_in
+from ..manifest import JOINER, fold, split_named, words_in
 from .labels import TRUTHS, is_blank, label_key
 
 FOLDER = "folder"  # As `--group-column`: the folder that each image lies in.
@@ -68,7 +68,7 @@ class Columns:
     """The values of each role, one for each row.
 
     Args:
-        has_labels: whether the labels are known from elsewhere, so that it need have none.
+        has_labels: whether the labels are known from elsewhere or not needed, so it may have none.
     """
 
     def __init__(
@@ -81,6 +81,7 @@ class Columns:
     ) -> None:
         self._name, self._header, self._asked = name, header, _asked(options)
         self._cells = [[row[i] for row in rows] for i in range(len(header))]
+        self._multi_label = options.multi_label
         self._chosen: dict[str, list[int]] = {}
         known = set(map(fold, header))
         for role, given in self._asked.items():
@@ -154,6 +155,8 @@ class Columns:
                             f"--label-column {self._names(found[:1])}, or {both!r}."
                         )
                     return ticks
+                if not found and self._multi_label:
+                    return ticks
                 if max(sums) > 1 and not found:
                     raise self._several(ticks)
             other = [i for i in free if not any(candidates(r, [self._header[i]]) for r in _HEADERS)]
@@ -171,12 +174,12 @@ class Columns:
 
     def _several(self, columns: list[int]) -> UserError:
         return UserError(
-            f"The columns {self._names(columns)} of {self._name} give an image several classes, "
-            "and a model names one; choose a column with --label-column."
+            f"The columns {self._names(columns)} of {self._name} give an image several classes; "
+            "pass --multi-label to learn them all, or choose one with --label-column."
         )
 
     def _ticked(self, columns: list[int]) -> list[str]:
-        """The header of the one column that each row has a yes in."""
+        """The headers of the columns that each row has a yes in."""
         ticks = [_truths(self._cells[i]) for i in columns]
         if None in ticks:
             raise UserError(f"As labels, the columns {self._names(columns)} need only 0 and 1.")
@@ -184,9 +187,10 @@ class Columns:
             [self._header[i] for i, yes in zip(columns, row, strict=True) if yes]
             for row in zip(*filter(None, ticks), strict=True)
         ]
-        if any(len(row) > 1 for row in rows):
+        if not self._multi_label and any(len(row) > 1 for row in rows):
             raise self._several(columns)
-        return ["".join(row) for row in rows]
+        # The last mark keeps a header such as `Cut, deep` from being read as a list.
+        return [JOINER.join(row) + JOINER * self._multi_label for row in rows]
 
     def _flagged_splits(self, column: int) -> list[str] | None:
         """The splits that a column such as `is_valid` gives."""

@@ -7,12 +7,19 @@ from pathlib import Path
 
 from ...errors import UserError, listing
 from ...settings import DataSettings
-from ..manifest import IMAGE_SUFFIXES, Manifest, files_in, fold, subfolders
+from ..manifest import (
+    IMAGE_SUFFIXES,
+    JOINER,
+    WORKBOOK_SUFFIXES,
+    Manifest,
+    files_in,
+    fold,
+    subfolders,
+)
 from .columns import candidates
 from .file_index import FileIndex
 from .folders import read_folders
-from .labels import Classes
-from .spreadsheet import WORKBOOK_SUFFIXES
+from .labels import Classes, LabelLists
 from .table import Table
 
 _NO_LABELS = re.compile(r"submission|^~\$")  # A competition's blank form, and Excel's lock file.
@@ -31,6 +38,8 @@ def read_download(folder: Path, options: DataSettings) -> Manifest:
         if any(name and fold(name) != "none" for name in columns):
             raise UserError(f"The column options need a label table, but none is read in {folder}.")
         return read_folders(folder, options.layout, options.class_names)
+    if options.multi_label:
+        return _joined(folder, tables, None)
     by_folder = Manifest(folder.name, [])
     with suppress(UserError):  # The tables may say what the folders leave open.
         by_folder = read_folders(folder, None, options.class_names)
@@ -92,8 +101,11 @@ def _joined(folder: Path, tables: list[Table], known: dict[str, str] | None) -> 
         split = table.split if len(tables) > 1 else ""
         joined.samples += [sample._replace(split=sample.split or split) for sample in part.samples]
         joined.problems += part.problems
+        joined.columns |= part.columns
         joined.notes += [note for note in part.notes if note not in joined.notes]
-    classes = Classes((sample.label for sample in joined.samples), tables[0].options.class_names)
+    options = tables[0].options
+    labels = [sample.label + JOINER * sample.multi for sample in joined.samples]
+    classes = (LabelLists if options.multi_label else Classes)(labels, options.class_names)
     joined.samples = [sample._replace(label=classes.of(sample.label)) for sample in joined.samples]
     return joined
 
@@ -122,6 +134,6 @@ def _with_table(by_folder: Manifest, listed: Manifest, table: Path) -> Manifest:
             by_folder.problems.append((own.path, f"{table.name} gives it no group"))
         else:
             samples.append(own)
-    by_folder.samples = samples
+    by_folder.samples, by_folder.columns = samples, listed.columns
     by_folder.notes += listed.notes
     return by_folder

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from ...errors import ImageError, UserError, listing
-from ..manifest import fold
+from ..manifest import JOINER, fold
 
 AS_WRITTEN = ("all",)  # As `--class-names`.
 TRUTHS = {
@@ -87,6 +87,40 @@ class Classes:
         return classes
 
 
+class LabelLists:
+    """As `Classes`, for cells that each list any number of labels."""
+
+    def __init__(self, cells: Iterable[str], names: tuple[str, ...] | None) -> None:
+        cells, self._marks = list(cells), ""
+        for mark in ";|,+& ":
+            if self._separates(mark, {part for cell in set(cells) for part in self._parts(cell)}):
+                self._marks += mark
+        self._classes = Classes((part for cell in cells for part in self._parts(cell)), names)
+        self.notes = self._classes.notes
+        if none := sum(not self._parts(cell) for cell in cells):
+            self.notes.append(f"{none:,} rows list no label, and count as having none of them.")
+
+    def _separates(self, mark: str, names: set[str]) -> bool:
+        """Most marks may as well be part of a name, so its pieces must also occur elsewhere."""
+        pieces = [{piece.strip() for piece in name.split(mark)} for name in names]
+        if mark in ";|":
+            return any(mark in name for name in names)
+        if self._marks:
+            return any(len(each) > 1 and each <= names for each in pieces)
+        if mark == " ":
+            return bool(_lists_among(list(names)))
+        return sum(map(len, pieces)) > len(set().union(*pieces))
+
+    def _parts(self, cell: str) -> list[str]:
+        inner = re.sub(r"^[\[{](.*)[\]}]$", r"\1", cell)
+        parts = re.split(f"[{self._marks}]", inner) if self._marks else [inner]
+        names = (part.strip(" '\"") for part in parts)
+        return [name for name in names if not is_blank(name) and fold(name) != "none"]
+
+    def of(self, cell: str) -> str:
+        return JOINER.join(sorted(set(map(self._classes.of, self._parts(cell)))))
+
+
 def question(doubt: str) -> UserError:
     return UserError(
         f"{doubt}; correct the labels, or list the real classes as --class-names A,B, or pass "
@@ -130,8 +164,8 @@ def _ask_if_unclear(counts: Counter[str], codes: bool) -> None:
         )
     if several := _lists_among(list(counts)):
         raise question(
-            f"Labels such as {_quoted(several[:2])} give an image several classes, and a model "
-            "names one"
+            f"Labels such as {_quoted(several[:2])} give an image several classes. If they do, "
+            "pass --multi-label. If not"
         )
     for rare, usual in _slips(counts):
         raise question(

@@ -12,9 +12,8 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from ...errors import UserError, listing, match_name
 from ...storage import unguard
+from ..manifest import WORKBOOK_SUFFIXES
 
-TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 MAX_TABLE_BYTES = 1_000_000_000
 _HEADER_SEARCH_ROWS = 50
 
@@ -23,19 +22,23 @@ Reading = tuple[str, Callable[[], Iterator[Row]]]  # A sheet's name, if it is on
 
 
 def read_rows(
-    path: Path, score: Callable[[list[str]], int], sheet: str | None = None
+    path: Path,
+    score: Callable[[list[str]], int],
+    sheet: str | None = None,
+    may_be_narrow: bool = False,
 ) -> tuple[str, list[Row]]:
     """The name of the sheet, and its rows that are not empty, starting with the header.
 
     Of all visible sheets, separators and leading rows, the header is the one with the highest
-    `score`, or failing that the first row that is as wide as the table.
+    `score`, or failing that the first row that is as wide as the table. One that `may_be_narrow`
+    can have a single column.
     """
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise UserError(f"{path} is larger than the limit of {MAX_TABLE_BYTES:,} bytes.")
     is_workbook, headers = path.suffix.lower() in WORKBOOK_SUFFIXES, []
     for name, rows in _sheets(path, sheet) if is_workbook else _separations(path):
         for number, cells in itertools.islice(rows(), _HEADER_SEARCH_ROWS):
-            if (width := sum(map(bool, cells))) > 1:
+            if (width := sum(map(bool, cells))) > 1 or (width and may_be_narrow and score(cells)):
                 headers.append((score(cells), width if score(cells) else 2, name, rows, number))
     if not headers:
         raise UserError(f"{path} needs at least two columns, one for images and one for labels.")

@@ -6,18 +6,18 @@ from pathlib import Path
 
 from ...errors import ImageError, UserError, listing
 from ...settings import DataSettings
-from ..manifest import IMAGE_SUFFIXES, Manifest, Sample, image_files, split_named
+from ..manifest import IMAGE_SUFFIXES, JOINER, Entry, Manifest, Sample, image_files, split_named
 from .columns import Columns, header_score
 from .file_index import FileIndex, identity
-from .labels import Classes, is_blank
+from .labels import Classes, LabelLists, is_blank
 from .spreadsheet import Row, read_rows
 
 
 class Table:
-    def __init__(self, path: Path, options: DataSettings) -> None:
+    def __init__(self, path: Path, options: DataSettings, labelled: bool = True) -> None:
         self.path, self.options = path, options
         self.sheet, ((_, header), *rows) = read_rows(
-            path, lambda cells: header_score(cells, options), options.worksheet
+            path, lambda cells: header_score(cells, options), options.worksheet, not labelled
         )
         self.header = header
         # Tables that were pasted together repeat their header.
@@ -28,23 +28,42 @@ class Table:
         ]
         self.split = split_named(path.stem) or split_named(path.parent.name)
 
-    def manifest(self, root: Path, known: Mapping[str, str] | None = None) -> Manifest:
-        """Finds the images under `root`. The labels may be `known` for each file already."""
-        path, width = self.path, len(self.header)
+    def _columns(self, has_labels: bool) -> Columns:
         if any(map(IMAGE_SUFFIXES.search, self.header)):
-            raise UserError(f"{path} has no header; add a first row such as image,label.")
+            raise UserError(f"{self.path} has no header; add a first row such as image,label.")
         if not self.rows:
-            raise UserError(f"{path} has a header but no rows.")
+            raise UserError(f"{self.path} has a header but no rows.")
         cells = [cells for _, cells in self.rows]
-        columns = Columns(path.name, self.header, cells, self.options, bool(known))
+        return Columns(self.path.name, self.header, cells, self.options, has_labels)
+
+    def _named(self, row: list[str]) -> dict[str, str]:
+        return {name: cell for name, cell in zip(self.header, row, strict=False) if name}
+
+    def entries(self, root: Path) -> list[Entry]:
+        """Every row as it is, for a table that need have no labels."""
+        columns = self._columns(has_labels=True)
         names = columns.values("path")
         files = FileIndex(root, self.split).find_all(names)
-        folders = [file.rpartition(os.sep)[0] if isinstance(file, str) else "" for file in files]
+        groups = map(_folder, files) if columns.by_folder else columns.values("group")
+        return [
+            Entry(name, file, "" if is_blank(group) else identity(group), self._named(row))
+            for name, file, group, (_, row) in zip(names, files, groups, self.rows, strict=True)
+        ]
+
+    def manifest(self, root: Path, known: Mapping[str, str] | None = None) -> Manifest:
+        """Finds the images under `root`. The labels may be `known` for each file already."""
+        path, width, columns = self.path, len(self.header), self._columns(bool(known))
+        names, multi = columns.values("path"), self.options.multi_label
+        files = FileIndex(root, self.split).find_all(names)
+        folders = list(map(_folder, files))
         labels = columns.values("label")
         groups = folders if columns.by_folder else columns.values("group")
         if known and "label" not in columns:
             labels = [known.get(str(file), "") for file in files]
-        classes = Classes(labels, self.options.class_names, columns.has_codes or bool(known))
+        if multi:
+            classes: Classes | LabelLists = LabelLists(labels, self.options.class_names)
+        else:
+            classes = Classes(labels, self.options.class_names, columns.has_codes or bool(known))
         columns.ask_about_groups(labels, folders)
         spelling = {
             identity(group): " ".join(group.split()) for group in sorted(set(groups), reverse=True)
@@ -52,6 +71,7 @@ class Table:
 
         manifest = Manifest(path.stem, [])
         by_file: dict[str, tuple[int, Sample]] = {}
+        relabelled = set[str]()
         for (number, row), name, file, label, group, split in zip(
             self.rows, names, files, labels, groups, columns.values("split"), strict=True
         ):
@@ -71,13 +91,26 @@ class Table:
                         f"the split {split!r} is not train, validation or test (see --split-column)"
                     )
                 sample = Sample(
-                    file, classes.of(label), spelling[identity(group)], split_named(split)
+                    file, classes.of(label), spelling[identity(group)], split_named(split), multi
                 )
                 first_number, first = by_file.setdefault(file, (number, sample))
+                manifest.columns.setdefault(file, self._named(row))
+                if multi:  # Its labels may have a row each.
+                    sample = sample._replace(
+                        label=JOINER.join(sorted({*first.labels, *sample.labels}))
+                    )
+                    by_file[file] = first_number, (first := first._replace(label=sample.label))
+                if first.label != sample.label:
+                    relabelled.add(file)
                 if first != sample:
                     raise ImageError(f"row {first_number} gives this image other values")
             except ImageError as error:
                 manifest.problems.append((f"{path.name} row {number} ({name})", str(error)))
+        if len(relabelled) > max(2, len(by_file) / 20):
+            raise UserError(
+                f"{len(relabelled):,} images have rows with several classes in {path.name}; pass "
+                "--multi-label to learn them all, or leave one row for each image."
+            )
         # In the order of the files, so that sorting the table does not change the split.
         manifest.samples = sorted(sample for _, sample in by_file.values())
         if not manifest.samples:
@@ -91,11 +124,23 @@ class Table:
         return manifest
 
 
-def read_table(path: Path, options: DataSettings) -> Manifest:
-    root = Path(options.images).absolute() if options.images else path.parent
+def _folder(file: str | ImageError) -> str:
+    return file.rpartition(os.sep)[0] if isinstance(file, str) else ""
+
+
+def _root(path: Path, options: DataSettings) -> Path:
+    root = Path(options.images).absolute() if options.images else path.absolute().parent
     if not root.is_dir():
         raise UserError(f"--images needs a folder, but {root} is none.")
-    manifest = Table(path, options).manifest(root)
+    return root
+
+
+def read_entries(path: Path, options: DataSettings) -> list[Entry]:
+    return Table(path, options, labelled=False).entries(_root(path, options))
+
+
+def read_table(path: Path, options: DataSettings) -> Manifest:
+    manifest = Table(path, options).manifest(root := _root(path, options))
     listed = {sample.path for sample in manifest.samples}
     if options.images and (unlisted := [f for f in image_files(root) if f not in listed]):
         manifest.notes.append(

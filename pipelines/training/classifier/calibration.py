@@ -1,17 +1,25 @@
 """What is fitted on validation images after training: temperature, operating point, familiarity."""
 
-import math
-
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import expit, log_softmax, logit, softmax
 
+from ...inference.operating import HeldOut
+from ...inference.retuned import set_point
 from .discriminant import Discriminant
 
 from keras_recnn import Classifier
 from keras_recnn.layers import Decision
 
 _PRIOR = 0.1
+
+
+def _as_cases(labels: np.ndarray, weights: np.ndarray, *logits: np.ndarray) -> list[np.ndarray]:
+    """With several labels an image, each yes or no is a case of two classes."""
+    if labels.ndim == 1:
+        return [labels, weights, *logits]
+    pairs = (np.stack([0 * each.ravel(), each.ravel()], 1) for each in logits)
+    return [labels.ravel(), np.repeat(weights, labels.shape[1]), *pairs]
 
 
 def fit_temperature(
@@ -22,6 +30,7 @@ def fit_temperature(
     As in Platt's method, the targets allow for one more mistake than was seen. Without that, a
     validation set with no mistakes would drive the temperature to zero.
     """
+    labels, weights, logits = _as_cases(labels, weights, logits)
     rows = np.arange(len(labels))
     rivals = np.where(np.eye(logits.shape[1], dtype=bool)[labels], -np.inf, logits).argmax(1)
     doubt = 0.5 / (len(labels) + 1)
@@ -42,6 +51,7 @@ def fit_share(
 
     It is a half unless the images are many enough to show otherwise.
     """
+    labels, weights, first, second = _as_cases(labels, weights, first, second)
     weights = weights / weights.sum()
 
     def loss(share: float) -> float:
@@ -56,8 +66,14 @@ def fit_stack(
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The gains of several sets of logits, [images, classes, sets], and a bias, with the log loss.
 
-    No gain is negative. A slight prior keeps them finite where no mistake was seen.
+    No gain is negative. A slight prior keeps them finite where no mistake was seen. With several
+    labels an image, each class has its own row of gains.
     """
+    if labels.ndim == 2:
+        each = zip(np.moveaxis(parts, 1, 0), labels.T, strict=True)
+        fits = (fit_stack(np.stack([0 * own, own], 1), has, weights) for own, has in each)
+        gains, biases, losses = map(np.array, zip(*fits, strict=True))
+        return gains, biases[:, 1] - biases[:, 0], float(losses.mean())
     parts = parts - parts.mean(1, keepdims=True)
     level = np.average(parts, 0, weights)
     scales = (parts - level).std((0, 1)) + 1e-9
@@ -78,48 +94,36 @@ def fit_stack(
     return gains, best.x[:classes] - level @ gains, float(best.fun)
 
 
-def threshold_for(sensitivity: float, positives: np.ndarray, negatives: np.ndarray) -> float:
-    """A threshold on these probabilities at which new positives are caught at this rate or more.
-
-    A new positive falls below the k-th lowest of n seen with probability k / (n + 1). Where even
-    k = 1 is too many, the lowest is used. The threshold then goes halfway down, in log odds, to the
-    next negative, which costs no false alarm that was seen.
-    """
-    misses = max(1, math.floor((1 - sensitivity) * (len(positives) + 1) + 1e-9))
-    highest = np.sort(positives)[misses - 1]
-    below = negatives[negatives < highest]
-    ends = np.clip(
-        np.array([highest, below.max() if below.size else highest], float), 1e-30, 1 - 1e-6
-    )
-    # A little lower still, so that rounding in another runtime cannot drop the positive itself.
-    return float(expit(logit(ends).mean() - 1e-3))
+def stacked(parts: np.ndarray, gains: np.ndarray, bias: np.ndarray | float = 0) -> np.ndarray:
+    """Of [..., classes, sets], with what `fit_stack` gave."""
+    return np.asarray((parts * gains).sum(-1) + bias)
 
 
 def set_threshold(
-    decision: Decision,
-    logits: np.ndarray,
-    labels: np.ndarray,
-    flagged: np.ndarray,
-    figure: str,
-    wanted: float,
+    decision: Decision, logits: np.ndarray, labels: np.ndarray, figure: str, wanted: float
 ) -> dict[str, float]:
-    """On the probability of the `flagged` classes, for a `wanted` sensitivity or specificity.
-
-    Returns the figure that it promises, which is less if the images are too few.
-    """
-    temperature, offsets = decision.get_weights()
-    probabilities = softmax(logits.astype("float64") / temperature + offsets, 1)
-    sought = flagged == (figure == "sensitivity")
-    scores, among = probabilities[:, sought].sum(1), sought[labels]
-    # The flaws that were seen say nothing of how faint those of other kinds are.
-    others = scores[:0] if decision.normal and figure == "specificity" else scores[~among]
-    threshold = threshold_for(wanted, scores[among], others)
-    decision.threshold = threshold if figure == "sensitivity" else 1 - threshold
+    """For a `wanted` sensitivity or specificity. Returns the figure that it promises."""
+    temperature, offsets, *_ = decision.get_weights()
+    scaled = logits.astype("float64") / temperature + offsets
+    probabilities = expit(scaled) if labels.ndim == 2 else softmax(scaled, 1)
+    met = set_point(decision, HeldOut(probabilities, labels), figure, wanted)
     # With no flawed image, nothing says how common flaws are, so the threshold is even odds.
-    if not flagged[labels].any():
-        decision.offsets.assign(offsets - logit(decision.threshold) * flagged)
+    if labels.ndim == 1 and not decision.flagged[labels].any():
+        decision.offsets.assign(offsets - logit(decision.threshold) * decision.flagged)
         decision.threshold = 0.5
-    return {figure: min(wanted, float(among.sum() / (among.sum() + 1)))}
+    return met
+
+
+def best_f1_thresholds(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each label, half of the best F1 that it can reach.
+
+    That is where calibrated probabilities reach it (Lipton et al. 2014), and it moves less with a
+    few images than the threshold at which it was seen.
+    """
+    found = np.take_along_axis(labels, np.argsort(-probabilities, 0), 0).cumsum(0)
+    return np.asarray(
+        (found / (np.arange(1, len(found) + 1)[:, None] + found[-1])).max(0).clip(0.01)
+    )
 
 
 def fit_familiarity(model: Classifier, found: Discriminant, embeddings: np.ndarray) -> None:
@@ -130,9 +134,12 @@ def fit_familiarity(model: Classifier, found: Discriminant, embeddings: np.ndarr
     layer.set_weights([*geometry, np.zeros(2), np.ones(2), np.array(0)])
     measures = np.asarray(layer.measures(embeddings))
     usual, gain = measures.mean(0), 1 / (measures.std(0) + 1e-3)
-    if len(model.class_names) == 2:
-        # Two means lie on one line, so the angle says only that an image is between the classes.
+    if not layer.joint:
+        # Between two classes, or labels that overlap, an angle says nothing of what is unknown.
         usual[1], gain[1] = 10, 1
-    scores = ((measures - usual) * gain).max(1)
-    limit = max(2.0, float(np.quantile(scores, 0.975)))
-    layer.set_weights([*geometry, usual, gain, np.array(limit)])
+    layer.set_weights([*geometry, usual, gain, np.array(0)])
+    if layer.joint:
+        gain /= np.std(layer(embeddings)[0]) + 1e-3
+        layer.gain.assign(gain)
+    scores = np.asarray(layer(embeddings)[0])
+    layer.limit.assign(max(2.0, float(np.quantile(scores, 0.975))))

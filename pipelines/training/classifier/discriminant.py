@@ -13,6 +13,8 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.linalg.blas import ssyrk
 
+from ...data.dataset import ticks
+
 # Wider embeddings, from many bands, are treated as independent blocks of at most this size.
 _BLOCK = 4096
 _FLUSH_ROWS = 512
@@ -23,7 +25,7 @@ _FEW_ROWS, _NARROW = 0.8, 512
 
 class Rows(NamedTuple):
     embeddings: np.ndarray
-    labels: np.ndarray
+    labels: np.ndarray  # In either form of `Dataset.labels`.
     folds: np.ndarray | int = 0
     # Which count towards their class's mean. The others only show how far a class can stray.
     typical: np.ndarray | bool = True
@@ -93,31 +95,35 @@ def _joined(blocks: tuple[Discriminant, ...]) -> Discriminant:
 class _Moments:
     """Each fold's products, and its counts and sums by class, of all rows and of the typical.
 
-    While there are fewer rows than channels, the rows stand in for their products.
+    While there are fewer rows than channels, the rows stand in for their products. One more class
+    has the rows with several labels, which overlap, so that their scatter is about the one mean.
     """
 
     def __init__(self, classes: int, channels: int, folds: int) -> None:
-        self.counts = np.zeros((folds, 2, classes))
-        self.sums = np.zeros((folds, 2, classes, channels))
+        self.counts = np.zeros((folds, 2, classes + 1))
+        self.sums = np.zeros((folds, 2, classes + 1, channels))
         self.grams: list[np.ndarray] = []
         self.waiting: list[list[Rows]] = [[] for _ in range(folds)]
-        self.origin = np.zeros(0)
+        self.origin, self.homes = np.zeros(0), slice(-1)  # The classes that share out the rows.
 
     def add(self, rows: Rows) -> None:
         # Products are taken about a point near the mean, where float32 does not cancel.
         if not len(self.origin):
             self.origin = rows.embeddings.mean(0)
         shifted = (rows.embeddings - self.origin).astype("float32")
-        by_class = rows.labels == np.arange(self.counts.shape[-1])[:, None]
+        classes, overlap = self.counts.shape[-1] - 1, rows.labels.ndim == 2
+        by_class = np.vstack([ticks(rows.labels, classes).T, np.full(len(shifted), overlap)])
+        self.homes = slice(-1, None) if overlap else slice(-1)
+        homes = np.full(len(shifted), classes) if overlap else rows.labels
         for fold, waiting in enumerate(self.waiting):
             own = np.broadcast_to(rows.folds == fold, len(shifted))
             counted = np.stack([by_class, by_class & rows.typical])[..., own].astype("float32")
-            waiting.append(Rows(shifted[own], rows.labels[own]))
+            waiting.append(Rows(shifted[own], homes[own]))
             self.counts[fold] += counted.sum(-1)
             self.sums[fold] += counted @ waiting[-1].embeddings
         channels = len(self.origin)
         if not self.grams and (
-            channels <= _NARROW or self.counts[:, 0].sum() > _FEW_ROWS * channels
+            channels <= _NARROW or self.counts[:, 0, self.homes].sum() > _FEW_ROWS * channels
         ):
             self.grams = [np.zeros((channels, channels), "float32", "F") for _ in self.waiting]
         self._flush(_FLUSH_ROWS)
@@ -132,17 +138,18 @@ class _Moments:
         """The scatter is taken about each class's typical mean."""
         self._flush(1)
         counts, sums = self.counts[kept].sum(0)[..., None], self.sums[kept].sum(0)
-        (overall, typical), total = sums / counts.clip(1), max(1, counts[0].sum())
-        mean, grams = sums[0].sum(0) / total, list(itertools.compress(self.grams, kept))
+        (overall, typical), homes = sums / counts.clip(1), self.homes
+        total = max(1, counts[0, homes].sum())
+        mean, grams = sums[0, homes].sum(0) / total, list(itertools.compress(self.grams, kept))
         waiting = list(itertools.chain(*itertools.compress(self.waiting, kept)))
         squares = sum(map(np.diag, grams)) + sum(np.square(w.embeddings).sum(0) for w in waiting)
         deviation = np.sqrt(np.maximum(squares / total - mean**2, 0))
         deviation += 1e-2 * deviation.mean() + 1e-6  # A dead channel must not become a loud one.
-        centred, floor = (typical - mean).T.astype("float32"), ridge * total * deviation**2
+        centred, floor = (typical[:-1] - mean).T.astype("float32"), ridge * total * deviation**2
         if grams:
             scatter = functools.reduce(operator.iadd, grams[1:], grams[0].copy("F"))
-            _add_products(scatter, overall * np.sqrt(counts[0]), -1)
-            _add_products(scatter, (overall - typical) * np.sqrt(counts[0]), 1)
+            _add_products(scatter, (overall * np.sqrt(counts[0]))[homes], -1)
+            _add_products(scatter, ((overall - typical) * np.sqrt(counts[0]))[homes], 1)
             kernel, sketch = _solve_scatter(scatter, floor, centred, probes)
         else:
             strays = [each.embeddings - typical.astype("float32")[each.labels] for each in waiting]

@@ -20,7 +20,7 @@ from ...settings import ClassifierConfig
 from ..budget import Budget
 from ..precision import building_in
 from ..trainer import Trainer
-from .calibration import fit_familiarity, fit_share, fit_stack, fit_temperature
+from .calibration import fit_familiarity, fit_share, fit_stack, fit_temperature, stacked
 from .ladder import EASY_AUC, Ladder
 from .memory import Memory, with_unseen_flaws
 from .model import FOLDS, announce, build_instances, with_novelty, with_tuned
@@ -45,7 +45,7 @@ class InstanceTrainer(Trainer):
     def __init__(self, task: "EvidenceTask") -> None:
         super().__init__()
         self.instances = build_instances(task.config.ablation, len(task.class_weights))
-        self.instances.build((None, *task.rung.features.arrays["cells"].shape))
+        self.instances.build((None, *task.rung.cell_shape))
         self.fusion_loss = task.loss
         self.compile_for(task.config.fit, task.steps, FIGURES)
 
@@ -58,7 +58,7 @@ class InstanceTrainer(Trainer):
     def objective(self, labels: Any, outputs: Any, weights: Any) -> tuple[Any, dict[str, Any]]:
         logits, weights = tf.reshape(outputs, (-1, *outputs.shape[2:])), tf.reshape(weights, [-1])
         loss, figures = fusion_objective(
-            self.fusion_loss, tf.repeat(labels, FOLDS), logits, weights
+            self.fusion_loss, tf.repeat(labels, FOLDS, 0), logits, weights
         )
         return loss, figures | {"accuracy": weights * figures["accuracy"]}
 
@@ -79,24 +79,20 @@ class EvidenceTask(ClassifierTask):
         self.remembers = bool(seeks_flaws and rung.may_remember)
         # With flawless images alone there is nothing to tell them from.
         self.epoch_size = effort.epoch_size(len(self.labels)) if np.ptp(self.labels) else 0
-        self._cells = tf.TensorSpec((None, *rung.features.arrays["cells"].shape), tf.float16)
         instances = self.model.head.instances
-        self._find = traced(lambda cells: instances(tf.cast(cells, tf.float32)), self._cells)
-        order = np.random.default_rng(0).permutation(len(self.labels))
-        quota = max(1, _WATCHED_IMAGES // len(self.class_weights))
-        self._watched = np.sort(
-            np.concatenate([order[self.labels[order] == c][:quota] for c in set(self.labels)])
-        )
+        self._find = traced(lambda cells: instances(cells), tf.TensorSpec((None, *rung.cell_shape)))
+        self._watched = self.some_of_each(_WATCHED_IMAGES, 1)
         self._logits, self._results = np.zeros(0), dict[str, Any]()
 
     def _balanced_rows(self) -> np.ndarray:
         """Rows of the features, each class in turn, without views that may have lost a flaw."""
         rung, random, rows = self.rung, np.random.default_rng([self.config.fit.seed, 2]), []
-        fit = self.config.fit
-        length = math.ceil(fit.epochs * self.steps * fit.batch_size / len(self.class_weights))
-        for label in range(len(self.class_weights)):
-            views = np.flatnonzero(rung.whole[: rung.views] | (self.normal in (None, label)))
-            own = views[:, None] * len(self.labels) + np.flatnonzero(self.labels == label)
+        fit, members = self.config.fit, self.members()
+        length = math.ceil(fit.epochs * self.steps * fit.batch_size / len(members))
+        flawless = len(self.class_weights) if self.multi_label else self.normal
+        for label, images in enumerate(members):
+            views = np.flatnonzero(rung.whole[: rung.views] | (flawless in (None, label)))
+            own = views[:, None] * len(self.labels) + images
             rows.append(np.resize(random.permutation(own.ravel()), length))
         return np.stack(rows, 1).ravel()
 
@@ -106,15 +102,17 @@ class EvidenceTask(ClassifierTask):
 
     def load(self, rows: Any, places: Any) -> tf.data.Dataset:
         rate, random = self.config.model.dropout, np.random.default_rng([self.config.fit.seed, 4])
-        masks = (random.random((_DROPOUT_MASKS, 1, 1, self._cells.shape[-1])) >= rate) / (1 - rate)
+        masks = (random.random((_DROPOUT_MASKS, 1, 1, self.rung.cell_shape[-1])) >= rate) / (
+            1 - rate
+        )
         mask = tf.gather(masks.astype("f"), places % _DROPOUT_MASKS)
         examples = self._balanced_rows()
         rows = tf.gather(examples, places % len(examples))
         images = rows % len(self.labels)
         weights = tf.one_hot(tf.gather(self.rung.folds, images), FOLDS, 0.0, FOLDS / (FOLDS - 1))
-        return self.rung.features.read(rows, "cells").map(
-            lambda cells: (
-                tf.cast(cells, tf.float32) * mask,
+        return self.rung.features.read(rows, "fine").map(
+            lambda fine: (
+                self.rung.cells(fine) * mask,
                 tf.gather(self.labels, images),
                 weights,
             )
@@ -166,33 +164,35 @@ class EvidenceTask(ClassifierTask):
             seen = len(np.unique(rung.known.units()[rung.scored & (self.labels != self.normal)]))
             parts = [part * bool(seen) for part in parts]
             parts.append(memory.held_out(views)[:, None] * against_normal)
-        cases = stacked, _, _ = np.stack(parts, -1), self.labels, rung.weights
+        cases = every, _, _ = np.stack(parts, -1), self.labels, rung.weights
         if self.dataset.normal and self.normal is not None:
             cases = with_unseen_flaws(*cases, self.normal, seen)
         gains, bias, _ = fit_stack(*cases)
         if not self.dataset.normal:  # The stack's prior leaves it too unsure of easy data.
-            temperature, _ = fit_temperature(stacked @ gains + bias, self.labels, rung.weights)
+            temperature, _ = fit_temperature(stacked(every, gains, bias), self.labels, rung.weights)
             gains, bias = gains / temperature, bias / temperature
-        self._logits = stacked @ gains + bias
+        self._logits = self._frozen_logits = stacked(every, gains, bias)
 
         means, kernels = head.means.numpy(), head.kernels.numpy()
         for index, (*_, found) in enumerate(rung.linear):
-            forms, biases = (each @ gains[2 * index : 2 * index + 2] for each in found.forms())
+            forms, biases = (
+                stacked(each, gains[..., 2 * index :][..., :2]) for each in found.forms()
+            )
             means[index], kernels[index], bias = found.mean, forms, bias + biases
-        on_instances, on_novelty = np.append(gains[2 * len(rung.linear) :], 0)[:2]
-        kernels -= kernels.mean(-1, keepdims=True)
+        on_instances = gains[..., 2 * len(rung.linear)] * np.ones(classes)
+        on_novelty, kernels = gains[-1] if self.remembers else 0, self.contrast(kernels)
         for weight, value in (
             (head.means, means),
             (head.kernels, kernels),
             (head.resting, rung.usual_map @ kernels.sum(0)),
-            (head.bias, bias - bias.mean()),
-            (head.gains, [[on_instances] * classes, on_novelty * against_normal, [0] * classes]),
+            (head.bias, self.contrast(bias)),
+            (head.gains, [on_instances, on_novelty * against_normal, [0] * classes]),
         ):
             weight.assign(np.array(value))
         if on_novelty:
             self._adopt(with_novelty(self.model, np.concatenate(memory.folds)))
         names = np.array([*np.repeat(POOLINGS[: len(rung.linear)], 2), "key_instances", "novelty"])
-        swings = gains * (stacked - stacked.mean(1, keepdims=True)).std(0).mean(0)
+        swings = (gains * self.contrast(every, 1).std(0)).mean(0)
         swings = np.append(swings / (swings.sum() or 1), 0)[: len(names)]
         self._results["evidence"] = {n: float(swings[names == n].sum()) for n in names.tolist()}
 
@@ -230,11 +230,11 @@ class EvidenceTask(ClassifierTask):
         has_quarters = not any(np.mod(self.rung.spec.shape, 4))
         zoomed = bool(budget.settle("zoom", lambda: has_quarters and centre > _ZOOM_SHARE))
         tuning, self._results["tuning_history"], logits = tune(
-            self, examples, has_flaws, zoomed, budget.workers
+            self, examples, has_flaws or self.multi_label, zoomed, budget.workers
         )
         held = np.array([sample.split == "validation" for sample in self.validation.samples])
         labels = self.labels[held]
-        temperature, _ = fit_temperature(logits, labels, weights := self.class_weights[labels])
+        temperature, _ = fit_temperature(logits, labels, weights := self.weights_of(labels))
         share = fit_share(self._logits[held], logits / temperature, labels, weights)
         mixed = (1 - share) * self._logits[held] + share * logits / temperature
         before = mean_auc(labels, self._logits[held])
@@ -254,7 +254,12 @@ class EvidenceTask(ClassifierTask):
     def calibrate(self) -> dict[str, Any]:
         save_fingerprints(self.run, self.dataset)  # At the size that was chosen.
         decided = self.decide(self.validate(), temperature=1)  # The gains hold it.
+        self.unseen = self.train, self.probabilities(self._frozen_logits)
         return decided | {"tried": self.ladder.summary} | self._results
+
+    def clean_up(self) -> None:
+        for kept in self.ladder.kept.values():
+            kept.leave()
 
     def fit_familiarity(self, embeddings: np.ndarray) -> None:
         """Its scale needs images that it has not seen, so it is of all folds but the first."""

@@ -76,11 +76,7 @@ class FinetuningTask(ClassifierTask):
 
     def _discriminant(self, ridge: float) -> Discriminant:
         """From a sample that covers every class."""
-        order = np.random.default_rng(0).permutation(len(self.labels))
-        quota = max(20, _SCATTER_IMAGES // len(self.model.class_names))
-        sample = np.concatenate([order[self.labels[order] == c][:quota] for c in set(self.labels)])
-
-        images = images_of(self.train)
+        sample, images = self.some_of_each(_SCATTER_IMAGES, 20), images_of(self.train)
 
         def embed(rows: np.ndarray) -> Rows:
             outputs = self._analyse(images(sample[rows]))

@@ -16,6 +16,7 @@ from ...data.dataset import Dataset
 from ...data.split import assign_folds
 from ...settings import ClassifierConfig, backbone_catalogue
 from ..budget import Budget
+from ..kept_features import KeptFeatures
 from .costs import Costs, Effort
 from .model import FOLDS
 from .rung import Rung
@@ -35,6 +36,7 @@ class Ladder:
         rung, effort: what has been chosen so far.
         hard: whether cross-validation left mistakes.
         tried: each step, with its cross-validated AUC.
+        kept: the features of each size that was tried.
         why: the reason for going no further.
     """
 
@@ -45,6 +47,7 @@ class Ladder:
         known, model = dataset.split("train", "validation"), config.model
         folds = assign_folds(known.samples, known.copies, FOLDS, config.fit.seed)
         self.rung, self.tried = Rung(config, dataset, folds), dict[str, str]()
+        self.kept = dict[int, KeptFeatures]()
         self.costs, self.hard = Costs(self.rung), dataset.normal is not None
         cached = min(model.max_cached_views, round(_FEWEST_VIEWS / len(folds)))
         cached = min(max(config.fit.cached_views, cached), self.rung.most_views)
@@ -120,6 +123,7 @@ class Ladder:
 
     def _validate(self, rung: Rung, views: int, ridge: float = _RIDGE) -> None:
         rung.climb(views, ridge, self.folder, self.budget.workers)
+        self.kept |= {rung.spec.size: rung.kept}
         self.note(f"{rung.spec.sides} px with {views} view{'s' * (views > 1)}", rung.auc)
 
     def note(self, step: str, auc: float = math.nan) -> None:

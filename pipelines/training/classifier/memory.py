@@ -37,7 +37,7 @@ class Memory:
             rows = random.permutation(np.flatnonzero(wanted & (rung.folds == fold)))
             flat = np.zeros((1, rung.engine.model.head.channels))  # If it has no such image.
             if len(rows):
-                (cells,) = rung.features.get(rows[:_CANDIDATE_VIEWS], "cells")
+                cells = rung.cells(*rung.features.get(rows[:_CANDIDATE_VIEWS], "fine")).numpy()
                 flat = cells.reshape(-1, cells.shape[-1])
             candidates = flat[random.permutation(len(flat))[:_CANDIDATE_CELLS]].astype("float32")
             self.folds.append(farthest_first(candidates, size))
@@ -45,7 +45,7 @@ class Memory:
     def held_out(self, views: np.ndarray) -> np.ndarray:
         """Each image's novelty against the other folds: the least among these views."""
         rung, scores = self.rung, np.zeros(len(self.rung.labels))
-        spec = tf.TensorSpec((None, *rung.features.arrays["cells"].shape), tf.float16)
+        spec = tf.TensorSpec((None, *rung.cell_shape))
         for fold in np.unique(rung.folds).tolist():
             others = np.concatenate(self.folds[:fold] + self.folds[fold + 1 :])
             graph = traced(partial(_novelty, others), spec)
@@ -59,7 +59,7 @@ def _novelty(memory: np.ndarray, cells: Any) -> Any:
     """One image at a time, whose distances to the memory then stay in the processor's cache."""
 
     def of_one(image: Any) -> Any:
-        return tf.reduce_sum(Novelty.against(tf.cast(image[None], tf.float32), memory))
+        return tf.reduce_sum(Novelty.against(image[None], memory))
 
     return tf.map_fn(of_one, cells, parallel_iterations=1, fn_output_signature=tf.float32)
 

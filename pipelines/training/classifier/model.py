@@ -11,7 +11,9 @@ from ...data.batches import images_of
 from ...data.dataset import Dataset
 from ...data.preprocess import ImageSpec
 from ...errors import UserError
+from ...inference.keras_engine import KerasEngine, positive_for
 from ...inference.straightener import load_upright_model
+from ...runs.folder import RunFolder
 from ...settings import AblationSettings, ClassifierConfig, RotationSettings, backbone_catalogue
 
 from keras_recnn import Classifier, PoolHead, RECNNHead, build_backbone
@@ -21,6 +23,7 @@ from keras_recnn.layers import (
     CanonicalPose,
     Decision,
     Familiarity,
+    MultiLabelDecision,
     TurnPooling,
 )
 from keras_recnn.models import AblatedHead, EvidenceHead, Head, KeyInstances, Novelty
@@ -79,15 +82,19 @@ def build_classifier(config: ClassifierConfig, train: Dataset) -> Classifier:
         head = build_head(config.ablation, len(classes))
     wide = trunk.outputs[0].shape[-1]
     side = np.median(np.minimum(train.info["height"], train.info["width"]))
+    multi, positive = config.data.multi_label, positive_for(classes, train.positive)
+    decision = MultiLabelDecision if multi else Decision
+    sketch_size, joint = min(384, wide, _MOST_SKETCH // wide), len(classes) > 2 and not multi
+    metadata = {"reading": dataclasses.asdict(spec), "usual_side": int(side)}
     return Classifier(
-        _scaling(train) if spec.deep else None,
+        _earlier_scaling(config, spec) or _scaling(train) if spec.deep else None,
         _pose(config.rotation),
         trunk,
         head,
-        Decision(classes, train.positive, weighted=True, normal=train.normal, name="decision"),
-        Familiarity(len(classes), min(384, wide, _MOST_SKETCH // wide), name="familiarity"),
+        decision(classes, positive, weighted=True, normal=train.normal, name="decision"),
+        Familiarity(len(classes), sketch_size, joint, name="familiarity"),
         views=config.rotation.views,
-        metadata={"reading": dataclasses.asdict(spec), "usual_side": int(side)},
+        metadata=metadata | {"grades": config.classes.grades},
         name="classifier",
     )
 
@@ -139,6 +146,16 @@ def _pose(settings: RotationSettings) -> CanonicalPose:
     if not isinstance(estimator, UprightEstimator):
         raise UserError("--straightener needs the direct estimator, not a detector.")
     return UprightPose(estimator, field=settings.field, mirror=settings.mirror, name="pose")
+
+
+def _earlier_scaling(config: ClassifierConfig, spec: ImageSpec) -> BandScaling | None:
+    """That of the run of `--from`, if it fits these images. Its features then still hold."""
+    if not config.model.from_run:
+        return None
+    earlier = KerasEngine.load(RunFolder.finished_at(config.model.from_run).model_file)
+    alike = dataclasses.replace(earlier.spec, size=spec.size, levels=spec.levels) == spec
+    ranges = np.array([earlier.spec.levels or (0, 0), spec.levels or (1, 1)])
+    return earlier.model.scaling if alike and np.allclose(ranges[0], ranges[1], 0.5) else None
 
 
 def _scaling(train: Dataset) -> BandScaling:

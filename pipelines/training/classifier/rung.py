@@ -11,22 +11,26 @@ from scipy.special import log_softmax
 from sklearn.metrics import roc_auc_score
 from sklearn.utils.extmath import randomized_svd
 
-from ...backend import tf, traced
+from ...backend import frozen, tf, traced
+from ...data import cache
 from ...data.batches import images_of
-from ...data.dataset import Dataset
+from ...data.dataset import Dataset, ticks
 from ...inference.keras_engine import KerasEngine, batch_size
 from ...parallel import in_batches
 from ...settings import ClassifierConfig
 from ..feature_cache import fill_cache
+from ..kept_features import KeptFeatures
+from ..precision import training_precision
 from ..workers import Workers
-from .calibration import fit_stack
+from .calibration import fit_stack, stacked
 from .discriminant import Discriminant, Rows, discriminants
 from .model import FOLDS, build_classifier
-from .task import class_weights
+from .task import class_weights, image_weights
 from .views import are_symmetries, as_half, draw_views, quick_trunk, view_count, view_features
 
 from keras_recnn.models.evidence import POOLINGS
 
+_PATTERNS = 4092  # Of views, one of which each image gets.
 _WHITENING_RIDGE, _WHITENING_CELLS = 0.1, 12_000
 # Of `draw_views`, in which every second is at any angle: one of those, then all four quarter turns.
 _VIEW_ORDER = (0, 1, 2, 4, 6, 3, 5, 7)
@@ -56,12 +60,13 @@ class Rung:
         self.known, self.spec = dataset.split("train", "validation"), dataset.records.spec
         self.engine = KerasEngine(model := build_classifier(config, self.known))
         self.labels, classes = self.known.labels(model.class_names), model.class_names
-        counts = np.bincount(self.labels, minlength=len(classes))
-        spread = [len(set(folds[self.labels == c])) > 1 for c in range(len(classes))]
-        self.scored = np.array(spread)[self.labels]
+        has, multi = ticks(self.labels, len(classes)), config.data.multi_label
+        spread = np.array([len(set(folds[own])) > 1 for own in has.T])
+        self.scored, counts = (has & spread).any(1) | multi, has.sum(0)
         weights = class_weights(config.classes, self.labels, len(classes))
-        self.weights = weights[self.labels] * (self.scored + 1e-9)
-        self.normal = int(counts.argmax()) if counts.max() >= 2 * np.sort(counts)[-2] else None
+        self.weights = image_weights(weights, self.labels) * (self.scored + 1e-9)
+        dominates = counts.max() >= 2 * np.sort(counts)[-2] and not multi
+        self.normal = int(counts.argmax()) if dominates else None
         if dataset.normal or (dataset.positive and len(classes) == 2):
             self.normal = int(self.known.flagged().argmin())
         self.may_remember = self.normal is not None and bool(dataset.normal or len(classes) == 2)
@@ -71,8 +76,10 @@ class Rung:
         order = [*_VIEW_ORDER, *range(8, most)] if square else [*_OBLONG_VIEW_ORDER]
         order = order if rotation.augment == "turns" else list(range(most))
         self.most_views = view_count(rotation, len(order), square)
-        drawn = draw_views(rotation, config.fit.seed, len(folds), max(order) + 1, square)
-        warps, black = (each[:, order] for each in drawn)
+        drawn = draw_views(rotation, config.fit.seed, _PATTERNS, max(order) + 1, square)
+        # An image's views follow from its content, so that another run can take its features.
+        contents = dataset.records.contents[self.known.rows]
+        warps, black = (each[:, order][contents % _PATTERNS] for each in drawn)
         self.as_shot = (warps == np.eye(2)).all((2, 3)).T
         self.whole: Any = are_symmetries(warps, square).all(0) | (rotation.field == "disc")
         self.whole |= not self.whole.any()
@@ -81,10 +88,27 @@ class Rung:
 
         def encode(views: Any) -> dict[str, Any]:
             pooled = dict(zip(POOLINGS, head.pooled(maps := trunk(views)), strict=True))
-            return pooled | {"cells": as_half(head.cells(maps))}
+            return pooled | {"fine": as_half(maps[1])}
 
         graph = traced(encode, tf.TensorSpec(model.input_shape))
         self.features = view_features(model, self.known, (warps, black), graph)
+        about = (
+            {**model.metadata["reading"], "levels": None},
+            config.model.backbone,
+            config.model.grid,
+        )
+        weights_file = config.model.weights, cache.stamp(config.model.weights)
+        scaling = model.scaling and model.scaling.get_config()
+        views = (
+            rotation.field,
+            rotation.straightener,
+            rotation.pose,
+            *map(np.ndarray.tobytes, drawn),
+        )
+        kind = cache.digest(about, weights_file, scaling, views, training_precision(config.fit))
+        self.kept = KeptFeatures(self.features, kind, contents, dataset.name)
+        if config.model.from_run or config.folds.folds:
+            self.kept.take(len(order))
         self.setup_seconds = time.thread_time() - started
 
     def _whiten(self, trunk: Any) -> None:
@@ -112,6 +136,13 @@ class Rung:
         whitening = axes / np.sqrt(variances + _WHITENING_RIDGE) @ back
         model.head.cell_mean.assign(mean)
         model.head.whitening.assign(whitening / deviation[:, None])
+        fixed = [model.head.cell_mean, model.head.whitening]
+        self._cells = frozen(fixed, model.head.cells, (height, width, channels))
+        self.cell_shape = (height, width, kept)
+
+    def cells(self, fine: Any) -> Any:
+        """Whitens fine maps, which are cached raw since each run has its own whitening."""
+        return self._cells(tf.cast(fine, tf.float32))
 
     def climb(self, views: int, ridge: float, folder: Path, workers: Workers) -> None:
         """Computes this many views, those that it lacks, and cross-validates on them."""
@@ -128,7 +159,9 @@ class Rung:
         ]
         self.parts = np.concatenate(parts, -1).reshape(self.views, count, -1, 2 * len(parts))
         gains, bias, self.loss = fit_stack(self.parts[0], self.labels, self.weights)
-        self.auc = mean_auc(self.labels[self.scored], (self.parts[0] @ gains + bias)[self.scored])
+        self.auc = mean_auc(
+            self.labels[self.scored], stacked(self.parts[0], gains, bias)[self.scored]
+        )
 
     def _fit_linear(self, pooling: str, ridge: float) -> list[Discriminant]:
         def labelled(rows: np.ndarray, embeddings: np.ndarray) -> Rows:
@@ -150,7 +183,8 @@ class Rung:
 
         def each_view(rows: np.ndarray) -> np.ndarray:
             firsts, own = views * len(self.labels), images[rows]
-            return np.stack([score(own, *self.features.get(f + own, "cells")) for f in firsts])
+            stored = (self.features.get(first + own, "fine") for first in firsts)
+            return np.stack([score(own, self.cells(fine)) for (fine,) in stored])
 
         batches = in_batches(each_view, len(images), self.features.chunk, "Validating")
         return np.concatenate(list(batches), 1)
@@ -169,6 +203,7 @@ class Rung:
 
 def mean_auc(labels: np.ndarray, logits: np.ndarray) -> float:
     """Of each class against the rest. It is NaN if there are not two classes."""
-    scores, present = log_softmax(logits.astype("float64"), 1), np.unique(labels)
-    aucs = [roc_auc_score(labels == c, scores[:, c]) for c in present if len(present) > 1]
+    scores = logits if labels.ndim == 2 else log_softmax(logits.astype("float64"), 1)
+    columns = zip(ticks(labels, logits.shape[1]).T, scores.T, strict=True)
+    aucs = [roc_auc_score(has, own) for has, own in columns if 0 < has.sum() < len(has)]
     return float(np.mean(aucs or np.nan))

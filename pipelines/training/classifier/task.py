@@ -10,21 +10,25 @@ from typing import Any
 import numpy as np
 
 from ...backend import tf
-from ...data.dataset import Dataset
+from ...data.dataset import Dataset, ticks
 from ...errors import UserError
 from ...evaluation.charts import confusion_picture
-from ...evaluation.classifier import report, score
+from ...evaluation.classifier import pooled, score, write_answers
+from ...evaluation.classifier_page import report
+from ...evaluation.earlier import beside_earlier
 from ...evaluation.metrics import summarise
+from ...evaluation.suspects import write_suspects
 from ...exports.saved_model import write_saved_model
 from ...exports.servable import Servable
 from ...inference.engine import Outputs
 from ...inference.keras_engine import KerasEngine, as_arrays
+from ...inference.operating import HeldOut
 from ...inference.predictor import Predictor
 from ...runs.folder import RunFolder
 from ...runs.tensorboard import Board
 from ...settings import ClassifierConfig, ClassSettings
 from ..trainer import Task, Trainer
-from .calibration import fit_temperature, set_threshold
+from .calibration import best_f1_thresholds, fit_stack, fit_temperature, set_threshold
 from .discriminant import Discriminant
 from .orientation import check_orientation
 
@@ -40,8 +44,10 @@ def fusion_objective(
     fusion: SemanticFusionLoss, labels: Any, logits: Any, weights: Any
 ) -> tuple[Any, dict[str, Any]]:
     """The loss, and each example's `FIGURES`."""
+    answers = logits[:, 0] > 0 if fusion.multi_label else tf.argmax(logits[:, 0], 1)[:, None]
+    right = tf.cast(answers, tf.int32) == tf.reshape(labels, tf.shape(answers))
     figures = (
-        tf.cast(tf.argmax(logits[:, 0], 1, tf.int32) == labels, tf.float32),
+        tf.reduce_mean(tf.cast(right, tf.float32), 1),
         weights * fusion.classification_term(labels, logits[:, 0]),
         weights * fusion.rotation_term(labels, logits[:, 1]),
     )
@@ -82,6 +88,8 @@ class ClassifierTrainer(Trainer):
 
 class ClassifierTask(Task):
     config: ClassifierConfig
+    # Once it is calibrated: images outside the test, and probabilities that are not fitted to them.
+    unseen: tuple[Dataset, np.ndarray]
 
     def __init__(
         self,
@@ -99,9 +107,11 @@ class ClassifierTask(Task):
         self.validation_labels = self.validation.labels(classes)
         self.class_weights = class_weights(config.classes, self.labels, len(classes))
         paper, smoothing = config.ablation, config.classes.label_smoothing
-        self.loss = SemanticFusionLoss(paper.alpha, smoothing, paper.loss == "classwise")
+        classwise, self.multi_label = paper.loss == "classwise", config.data.multi_label
+        self.loss = SemanticFusionLoss(paper.alpha, smoothing, classwise, self.multi_label)
         self.epoch_size = len(self.labels)
-        self._confusion, self._last_matrix = (np.zeros(0), np.zeros(0)), time.monotonic()
+        self._confusion: tuple[Any, Any] = (), ()
+        self._last_matrix = time.monotonic()
 
     @abstractmethod
     def validate(self) -> Outputs:
@@ -111,40 +121,59 @@ class ClassifierTask(Task):
     def fit_familiarity(self, embeddings: np.ndarray) -> None:
         """`embeddings` are those of the validation images."""
 
+    def weights_of(self, labels: np.ndarray) -> np.ndarray:
+        return image_weights(self.class_weights, labels)
+
+    def members(self) -> list[np.ndarray]:
+        """The training images of each class, and then any that have no label."""
+        has = ticks(self.labels, len(self.class_weights))
+        none = np.flatnonzero(~has.any(1))
+        return [*map(np.flatnonzero, has.T), *[none] * bool(len(none))]
+
+    def some_of_each(self, count: int, least: int) -> np.ndarray:
+        """About `count` training images, with a fair share and at least `least` of each class."""
+        order = np.random.default_rng(0).permutation(len(self.labels))
+        quota = max(least, count // len(members := self.members()))
+        return np.unique(np.concatenate([order[np.isin(order, own)][:quota] for own in members]))
+
     def start_head(self, found: Discriminant, kernel_size: float) -> None:
         """Makes it the linear classifier of the embeddings."""
         logits, labels = found.logits(self.validate()["embedding"]), self.validation_labels
-        temperature, _ = fit_temperature(logits, labels, self.class_weights[labels])
-        bias = (
-            np.log(np.bincount(self.labels) * self.class_weights) - found.squares / 2 / temperature
-        )
-        kernel = found.kernel * found.deviation[:, None] / temperature
-        kernel -= kernel.mean(1, keepdims=True)
-        self.model.head.start_from(
-            found.mean, found.deviation, kernel, bias - bias.mean(), kernel_size
-        )
+        if self.multi_label:
+            gains, bias, _ = fit_stack(logits[..., None], labels, self.weights_of(labels))
+            gain: Any = gains[:, 0]
+        else:
+            gain = 1 / fit_temperature(logits, labels, self.weights_of(labels))[0]
+            bias = np.log(np.bincount(self.labels) * self.class_weights)
+        kernel = self.contrast(found.kernel * found.deviation[:, None] * gain)
+        bias = self.contrast(bias - found.squares / 2 * gain)
+        self.model.head.start_from(found.mean, found.deviation, kernel, bias, kernel_size)
+
+    def contrast(self, values: np.ndarray, axis: int = -1) -> np.ndarray:
+        """Without their mean over the classes, where a softmax ignores it."""
+        return values if self.multi_label else values - values.mean(axis, keepdims=True)
 
     def example(self, inputs: Any, rows: Any, places: Any) -> tuple[Any, ...]:
         """A batch as `fit` takes it, with the labels and weights of these training images."""
-        labels = tf.gather(self.labels, rows)
-        return {"inputs": inputs, "places": places}, labels, tf.gather(self.class_weights, labels)
+        labels, weights = (tf.gather(x, rows) for x in (self.labels, self.weights_of(self.labels)))
+        return {"inputs": inputs, "places": places}, labels, weights
 
     def validation_figures(self) -> dict[str, float]:
         return self.figures_of(self.validate(), self.validation_labels)
 
     def figures_of(self, outputs: Outputs, labels: np.ndarray) -> dict[str, float]:
-        weights = self.class_weights[labels]
+        weights = self.weights_of(labels)
         if not np.isfinite(outputs["logits"]).all():
             return {"val_log_loss": np.nan}
         logits = outputs["logits"].astype("float32")
-        self._confusion = labels, logits.argmax(1)
+        self._confusion = labels, (answers := logits > 0 if self.multi_label else logits.argmax(1))
         losses = {
             "val_loss": self.loss.call(labels, np.stack([logits, outputs["rotation_logits"]], 1)),
             "val_classification_loss": self.loss.classification_term(labels, logits),
             "val_rotation_loss": self.loss.rotation_term(labels, outputs["rotation_logits"]),
         }
         return {name: float(np.average(each, weights=weights)) for name, each in losses.items()} | {
-            "val_accuracy": float(np.mean(logits.argmax(1) == labels)),
+            "val_accuracy": float(np.mean(answers == labels)),
             "val_log_loss": fit_temperature(logits, labels, weights)[1],
         }
 
@@ -152,7 +181,8 @@ class ClassifierTask(Task):
         return f"accuracy {figures['val_accuracy']:.1%}"
 
     def draw_epoch(self, board: Board) -> None:
-        if time.monotonic() - self._last_matrix > _SECONDS_BETWEEN_MATRICES:
+        is_due = time.monotonic() - self._last_matrix > _SECONDS_BETWEEN_MATRICES
+        if is_due and not self.multi_label:
             picture = confusion_picture(*self._confusion, self.engine.classes)
             board.pictures("validation", "confusion_matrix", [picture])
             self._last_matrix = time.monotonic()
@@ -160,7 +190,7 @@ class ClassifierTask(Task):
     def require_distinct_classes(self, logits: np.ndarray) -> None:
         """Stops if, by these validation logits, two classes are turned copies of each other."""
         rotation = self.config.rotation
-        if rotation.pose == "canonical" and not rotation.ignore_orientation:
+        if rotation.pose == "canonical" and not (rotation.ignore_orientation or self.multi_label):
             held = [sample.split == "validation" for sample in self.validation.samples]
             sets = self.dataset.split("train"), self.dataset.split("validation")
             if finding := check_orientation(self.engine, *sets, logits[held]):
@@ -174,56 +204,90 @@ class ClassifierTask(Task):
     def calibrate(self) -> dict[str, Any]:
         outputs, labels = self.validate(), self.validation_labels
         self.require_distinct_classes(outputs["logits"])
-        temperature, _ = fit_temperature(outputs["logits"], labels, self.class_weights[labels])
+        temperature, _ = fit_temperature(outputs["logits"], labels, self.weights_of(labels))
         return self.decide(outputs, temperature)
 
     def decide(self, outputs: Outputs, temperature: float) -> dict[str, Any]:
         """Sets all that comes after the logits, from the validation `outputs`."""
-        model, labels = self.model, self.validation_labels
+        model, labels, logits = self.model, self.validation_labels, outputs["logits"]
+        decision, classes = model.decision, self.config.classes
+        decision.temperature.assign(temperature)
         # Training under class weights shifts the logits by their logarithm; this takes it back.
-        model.decision.set_weights([np.array(temperature), -np.log(self.class_weights)])
-        point, flagged = self.config.classes.point(self.dataset.normal), self.dataset.flagged()
-        met = point and set_threshold(model.decision, outputs["logits"], labels, flagged, *point)
+        decision.offsets.assign(-np.log(self.class_weights))
+        if self.multi_label:
+            best = best_f1_thresholds(self.probabilities(logits), labels)
+            decision.thresholds.assign(
+                best if classes.class_weights == "balanced" else 0 * best + 0.5
+            )
+        point = classes.point(self.dataset.normal)
+        met = point and set_threshold(decision, logits, labels, *point)
         self.fit_familiarity(outputs["embedding"])
-        probabilities, index = model.decision(outputs["logits"])
-        decided = as_arrays({"probabilities": probabilities, "index": index})
+        answers = as_arrays(dict(zip(("probabilities", "index"), decision(logits), strict=True)))
+        if self.multi_label:
+            answers["present"] = np.asarray(decision.present(answers["probabilities"]))
+        HeldOut(answers["probabilities"], labels).save(self.run)
+        self.unseen = self.validation, answers["probabilities"]
+        positive, names = self.dataset.positive, model.class_names
         return {
-            "validation": summarise(labels, decided, model.class_names, self.dataset.positive),
-            "temperature": float(model.decision.temperature.numpy()),
-            "threshold": model.decision.threshold,
+            "validation": summarise(labels, answers, names, positive, grades=classes.grades),
+            "temperature": float(decision.temperature.numpy()),
+            "threshold": decision.threshold,
             "operating_point": met,
-        }
+        } | ({"thresholds": decision.thresholds.numpy().tolist()} if self.multi_label else {})
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return np.asarray(self.model.decision(logits.astype("float32"))[0])
 
     def exporter(self) -> Callable[[], object]:
         if self.config.folds.lean:
             return super().exporter()
-        servable, files = Servable.of_classifier(self.engine), _some(self.dataset.split("test"), 4)
+        files = _some(self.dataset.split("test"), 4) or _some(self.validation, 4)
+        servable = Servable.of_classifier(self.engine)
         return functools.partial(write_saved_model, servable, self.run.saved_model, files)
 
     def test(self, results: dict[str, Any], board: Board) -> dict[str, Any]:
-        predictor = Predictor(self.engine)
-        scored = score(predictor, self.dataset.split("test"), self.run.path)
+        predictor, run, unseen = Predictor(self.engine), self.run, [self.unseen]
+        if folds := run.fold_runs():
+            first = Predictor(KerasEngine.load(folds[0].model_file))
+            scored = pooled(first, self.dataset, [fold.predictions_file for fold in folds])
+            results, unseen = results | {"folds": len(folds)}, []
+        elif (tests := self.dataset.split("test")).samples:
+            scored = score(predictor, tests)
+        else:
+            return results | {"suspects": write_suspects(run, unseen, predictor.classes)}
+        unseen.append((scored.dataset, scored.outputs["probabilities"]))
+        results = results | write_answers(scored, run.path)
+        results["suspects"] = write_suspects(run, unseen, predictor.classes)
+        if earlier := self.config.model.from_run:
+            results |= beside_earlier(scored, RunFolder.finished_at(earlier))
         if self.config.folds.lean:
-            return results | {"test": scored.metrics}
-        results = report(scored, self.run, results, self.run.path)
+            return results
+        results = report(scored, run, results, run.path)
         answers = predictor.stream(_some(self.validation, 8), keep_image=True)
         board.pictures("validation", "attention", [answer.heatmap(192) for answer in answers])
-        matrix = confusion_picture(scored.labels, scored.outputs["index"], predictor.classes)
-        board.pictures("test", "confusion_matrix", [matrix])
-        board.scalars(".", {f"test/{name}": value for name, value in scored.metrics.items()})
+        if not self.multi_label:
+            matrix = confusion_picture(scored.labels, scored.outputs["index"], predictor.classes)
+            board.pictures("test", "confusion_matrix", [matrix])
+        board.scalars(".", {f"test/{name}": value for name, value in results["test"].items()})
         board.graph(self.engine.graph())
         return results
 
 
+def image_weights(of_classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return of_classes[labels] if labels.ndim == 1 else np.ones(len(labels), "float32")
+
+
 def class_weights(settings: ClassSettings, labels: np.ndarray, classes: int) -> np.ndarray:
-    """One weight a class, averaging one over the images."""
-    counts = np.bincount(labels, minlength=classes)
-    if settings.class_weights == "none" or not counts.all():
+    """One weight a class, averaging one over the images. Several labels have thresholds instead."""
+    counts = ticks(labels, classes).sum(0)
+    if settings.class_weights == "none" or not counts.all() or labels.ndim == 2:
         return np.ones(classes, "float32")
     return (len(labels) / (classes * counts)).astype("float32")
 
 
 def _some(dataset: Dataset, count: int) -> list[str]:
     """The files of a few evenly spaced samples."""
-    rows = np.unique(np.linspace(0, len(dataset.samples) - 1, count, dtype=int))
+    rows = np.unique(
+        np.linspace(0, len(dataset.samples) - 1, min(count, len(dataset.samples)), dtype=int)
+    )
     return [dataset.samples[row].path for row in rows]

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import logit
 
 from ...backend import frozen, keras, tf
 from ...console import say
@@ -91,6 +92,8 @@ class TuningTask(FinetuningTask):
             familiarity=Familiarity(classes, 1),
         )
         super().__init__(config, parent.dataset, parent.run, model)
+        if self.multi_label:  # It has too few steps to learn how rare each label is.
+            model.head.confidence.bias.assign(logit(self.labels.mean(0).clip(0.01, 0.99)))
         self.epoch_size = examples // config.fit.epochs
         random = np.random.default_rng(config.fit.seed)
         passes = range(2 + examples // len(self.labels))
