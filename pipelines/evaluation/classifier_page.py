@@ -156,7 +156,9 @@ class _Gallery:
 
     def turns(self) -> dict[str, Any]:
         """The image of median confidence, so neither the best case nor the worst, at 8 angles."""
-        order, angles = self._surest_first(True), range(0, 360, 45)
+        labelled = np.array([bool(sample.label) for sample in self.scored.dataset.samples])
+        order = self._surest_first(labelled | ~(labelled & self.scored.own).any())
+        angles = range(0, 360, 45)
         sample = self.scored.dataset.samples[order[len(order) // 2]]
         original = to_be_turned(self.spec, sample.path, quick=True)
         answers = self.scored.predictor.stream(

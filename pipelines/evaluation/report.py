@@ -92,12 +92,9 @@ def results_text(results: dict[str, Any]) -> str:
     """All the figures of a classifier's `metrics.json` that the terminal shows."""
     if "test" not in results:
         return summary(results["validation"], "validation images")
-    what = (
-        "images, each answered by the fold that held it out"
-        if "folds" in results
-        else "test images"
-    )
-    parts = [summary(results["test"], what)]
+    parts = [
+        summary(results["test"], "images, out of fold" if "folds" in results else "test images")
+    ]
     if groups := results.get("groups"):
         parts.append(_figures_by("With one answer a group", {"": groups}))
     if by := results.get("by"):

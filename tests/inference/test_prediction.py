@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 import sys
 
 import numpy as np
@@ -9,7 +10,7 @@ import tifffile
 from helpers import damage, encode, finish, probabilities, shape, start
 from PIL import Image
 
-from recnn_pipelines import UserError, classify_scene, predict, storage
+from recnn_pipelines import UserError, classify_scene, load_run, predict, storage
 from recnn_pipelines.cli import main
 
 pytestmark = pytest.mark.download
@@ -171,3 +172,26 @@ def test_later_predictions_need_no_tensorflow_and_a_damaged_copy_is_made_again(
     assert finish(start(sys.executable, "-c", script)).returncode == 0
     written = [[float(row[name]) for name in predictor.classes] for row in storage.read_csv(table)]
     np.testing.assert_allclose(written, probabilities(predictor.predict(files)), atol=1e-4)
+
+
+def test_a_table_keeps_its_columns_and_gets_answers_for_its_groups(run, shapes, tmp_path):
+    names = ["000", "absent", "001", "002", "099"]
+    rows = [("id", "Patient", "label"), *zip(names, "aabbb", ["=x", *"1234"], strict=True)]
+    storage.write_csv(table := tmp_path / "list.csv", rows)
+    assert predict(run, table, tmp_path / "out.csv", tmp_path / "heat", images=shapes).failed == 1
+    written = storage.read_csv(tmp_path / "out.csv")
+    assert [(row["id"], row["Patient"], row["table:label"]) for row in written] == rows[1:]
+    assert [row["label"] for row in written] == ["ring", "", "ring", "ring", "bar"]
+    assert [row["group_label"] for row in written] == ["", "", "ring", "ring", "ring"]
+
+
+def test_a_threshold_moves_without_training(run, tmp_path):
+    def threshold(path, **point):
+        return load_run(path, positive="ring,cross", **point).engine.model.decision.threshold
+
+    assert threshold(run, specificity=0.9) < threshold(run, sensitivity=0.9) < 1
+    assert threshold(run, sensitivity=0.9) < threshold(run, sensitivity=0.5)
+    old = shutil.copytree(run.path, tmp_path / "run", ignore=shutil.ignore_patterns("held_out*"))
+    assert 0.5 < threshold(old, sensitivity=0.5) < 1
+    with pytest.raises(UserError, match="needs --positive"):
+        load_run(run, sensitivity=0.9)

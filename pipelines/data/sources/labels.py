@@ -163,9 +163,10 @@ def _ask_if_unclear(counts: Counter[str], codes: bool) -> None:
             f"The labels are {len(counts):,} different numbers, which look like a measurement"
         )
     if several := _lists_among(list(counts)):
-        raise question(
-            f"Labels such as {_quoted(several[:2])} give an image several classes. If they do, "
-            "pass --multi-label. If not"
+        raise UserError(
+            f"Labels such as {_quoted(several[:2])} give an image several classes; pass "
+            f"--multi-label to learn them all, or --class-names {AS_WRITTEN[0]} to take each label "
+            "as it is written."
         )
     for rare, usual in _slips(counts):
         raise question(

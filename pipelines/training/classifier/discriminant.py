@@ -17,6 +17,7 @@ from ...data.dataset import ticks
 
 # Wider embeddings, from many bands, are treated as independent blocks of at most this size.
 _BLOCK = 4096
+FORMS = 3
 _FLUSH_ROWS = 512
 # Up to this many rows a channel, the rows are quicker to solve by than their products. A narrow
 # embedding is quick either way, and its products give an exact sketch.
@@ -36,23 +37,34 @@ class Discriminant(NamedTuple):
 
     mean: np.ndarray  # [channels]
     kernel: np.ndarray  # [channels, classes]: gives the product with each class's mean there.
-    squares: np.ndarray  # [classes]: the squared length of that mean.
+    products: np.ndarray  # [classes, classes]: of those means with each other.
+    shares: np.ndarray  # [classes]: of the rows.
     sketch: np.ndarray  # [channels, any]: a random projection that keeps lengths there.
     deviation: np.ndarray  # [channels]
+
+    @property
+    def squares(self) -> np.ndarray:
+        return np.diag(self.products)
 
     def logits(self, embeddings: np.ndarray) -> np.ndarray:
         """With all classes equally likely."""
         return np.asarray((embeddings - self.mean) @ self.kernel - self.squares / 2)
 
     def forms(self) -> tuple[np.ndarray, np.ndarray]:
-        """Two ways to logits from embeddings less the mean: [channels, classes, 2] and biases.
+        """`FORMS` ways to logits from embeddings less the mean: [channels, classes, FORMS], biases.
 
         The first is `logits`. The second takes only the direction of each class's mean, since a
-        mean of few images seems much farther out than it is.
+        mean of few images seems much farther out than it is. The third takes only the line along
+        which the means differ most, so that grades of one thing learn from each other's images.
         """
-        lengths = np.sqrt(self.squares + 1e-6)
-        kernels = np.stack([self.kernel, self.kernel / lengths], -1)
-        return kernels, np.stack([-self.squares / 2, 0 * lengths], -1)
+        lengths, roots = np.sqrt(self.squares + 1e-6), np.sqrt(self.shares)
+        spreads, axes = np.linalg.eigh(roots[:, None] * self.products * roots)
+        line = (roots * axes[:, -1] / np.sqrt(max(spreads[-1], 1e-6))).astype("float32")
+        places = self.products @ line
+        kernels = self.kernel, self.kernel / lengths, np.outer(self.kernel @ line, places)
+        return np.stack(kernels, -1), np.stack(
+            [-self.squares / 2, 0 * places, -(places**2) / 2], -1
+        )
 
 
 def discriminants(
@@ -89,7 +101,8 @@ def discriminants(
 
 def _joined(blocks: tuple[Discriminant, ...]) -> Discriminant:
     whole = Discriminant(*map(np.concatenate, zip(*blocks, strict=True)))
-    return whole._replace(squares=np.sum([block.squares for block in blocks], 0))
+    products = np.sum([block.products for block in blocks], 0)
+    return whole._replace(products=products, shares=blocks[0].shares)
 
 
 class _Moments:
@@ -155,9 +168,8 @@ class _Moments:
             strays = [each.embeddings - typical.astype("float32")[each.labels] for each in waiting]
             kernel, sketch = _solve_rows(np.concatenate(strays), floor, centred, probes)
         kernel, sketch = kernel * np.float32(total), sketch * np.float32(total**0.5)
-        return Discriminant(
-            mean + self.origin, kernel, (kernel * centred).sum(0), sketch, deviation
-        )
+        products, shares = centred.T @ kernel, counts[0, :-1, 0] / total
+        return Discriminant(mean + self.origin, kernel, products, shares, sketch, deviation)
 
 
 def _solve_scatter(

@@ -21,6 +21,7 @@ from ..budget import Budget
 from ..precision import building_in
 from ..trainer import Trainer
 from .calibration import fit_familiarity, fit_share, fit_stack, fit_temperature, stacked
+from .discriminant import FORMS
 from .ladder import EASY_AUC, Ladder
 from .memory import Memory, with_unseen_flaws
 from .model import FOLDS, announce, build_instances, with_novelty, with_tuned
@@ -176,10 +177,10 @@ class EvidenceTask(ClassifierTask):
         means, kernels = head.means.numpy(), head.kernels.numpy()
         for index, (*_, found) in enumerate(rung.linear):
             forms, biases = (
-                stacked(each, gains[..., 2 * index :][..., :2]) for each in found.forms()
+                stacked(each, gains[..., FORMS * index :][..., :FORMS]) for each in found.forms()
             )
             means[index], kernels[index], bias = found.mean, forms, bias + biases
-        on_instances = gains[..., 2 * len(rung.linear)] * np.ones(classes)
+        on_instances = gains[..., FORMS * len(rung.linear)] * np.ones(classes)
         on_novelty, kernels = gains[-1] if self.remembers else 0, self.contrast(kernels)
         for weight, value in (
             (head.means, means),
@@ -191,7 +192,9 @@ class EvidenceTask(ClassifierTask):
             weight.assign(np.array(value))
         if on_novelty:
             self._adopt(with_novelty(self.model, np.concatenate(memory.folds)))
-        names = np.array([*np.repeat(POOLINGS[: len(rung.linear)], 2), "key_instances", "novelty"])
+        names = np.array(
+            [*np.repeat(POOLINGS[: len(rung.linear)], FORMS), "key_instances", "novelty"]
+        )
         swings = (gains * self.contrast(every, 1).std(0)).mean(0)
         swings = np.append(swings / (swings.sum() or 1), 0)[: len(names)]
         self._results["evidence"] = {n: float(swings[names == n].sum()) for n in names.tolist()}

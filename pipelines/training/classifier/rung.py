@@ -23,7 +23,7 @@ from ..kept_features import KeptFeatures
 from ..precision import training_precision
 from ..workers import Workers
 from .calibration import fit_stack, stacked
-from .discriminant import Discriminant, Rows, discriminants
+from .discriminant import FORMS, Discriminant, Rows, discriminants
 from .model import FOLDS, build_classifier
 from .task import class_weights, image_weights
 from .views import are_symmetries, as_half, draw_views, quick_trunk, view_count, view_features
@@ -49,7 +49,7 @@ class Rung:
         may_remember: whether a memory of that class is worth its cost. It cannot tell kinds of flaw
             apart, so for several only `--normal` asks for it.
         linear: for each pooling, the discriminants without each fold, and then the one of all.
-        parts: their held-out logits, [views, images, classes, poolings × their two `forms`].
+        parts: their held-out logits, [views, images, classes, poolings × their `forms`].
         usual_map: the mean of the coarse map over images.
         setup_seconds: of Python, for building and tracing.
     """
@@ -157,7 +157,7 @@ class Rung:
         parts = [
             self._held_out(name, each) for name, each in zip(poolings, self.linear, strict=True)
         ]
-        self.parts = np.concatenate(parts, -1).reshape(self.views, count, -1, 2 * len(parts))
+        self.parts = np.concatenate(parts, -1).reshape(self.views, count, -1, FORMS * len(parts))
         gains, bias, self.loss = fit_stack(self.parts[0], self.labels, self.weights)
         self.auc = mean_auc(
             self.labels[self.scored], stacked(self.parts[0], gains, bias)[self.scored]
