@@ -12,7 +12,7 @@ import harness
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from recnn_pipelines import export, load_run, train
+from recnn_pipelines import export, load_run
 from recnn_pipelines.runs.folder import RunFolder
 
 
@@ -79,19 +79,6 @@ def main() -> None:
         f"Test log loss {test['log_loss']:.3f}, calibration error {test['calibration_error']:.1%}.",
         f"Unfamiliar, against every fourth sun18 photo: {separation(run, photos)}.",
     ]
-    folders = np.random.default_rng(2027).permutation(
-        np.array(sorted((options.data / "ucmerced").iterdir()))
-    )
-    known = harness.fresh(work / "known")
-    for folder in folders[5:]:
-        (known / folder.name).symlink_to(folder.absolute())
-    smaller = train(known, out=work / "run", test_fraction=0.5)
-    strays = [file for folder in folders[:5] for file in sorted(folder.iterdir())]
-    names = ", ".join(sorted(folder.name for folder in folders[:5]))
-    lines.append(
-        f"Unfamiliar, against five classes drawn at random and left out ({names}): "
-        f"{separation(smaller, strays)}."
-    )
     harness.publish(
         options, "trust", "\n".join(f"- {line}" for line in lines + export_lines(run, work))
     )

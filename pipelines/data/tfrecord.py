@@ -37,3 +37,14 @@ def intact_offsets(file: Path) -> list[int]:
                     break
                 offsets.append(start)
     return offsets
+
+
+def read_into(file: Path, numbers: Iterable[int], arrays: Iterable[np.ndarray]) -> bool:
+    """Fills each array from the record with its number, all being of one size. False if damaged."""
+    with file.open("rb", buffering=0) as stream:
+        for number, array in zip(numbers, arrays, strict=True):
+            stream.seek(number * (array.nbytes + FRAME_BYTES) + _HEADER_BYTES)
+            stream.readinto(array.data)
+            if _checksum(array) != stream.read(4):
+                return False
+    return True

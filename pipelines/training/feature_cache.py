@@ -10,7 +10,6 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,8 @@ from .. import storage
 from ..backend import tf
 from ..console import human_bytes, progress, say
 from ..data import tfrecord
-from ..data.batches import at_once, in_one_batch, records_at
+from ..data.batches import in_one_batch, records_at
+from ..errors import RunError
 from ..parallel import in_batches, overlapped
 from .workers import Workers
 
@@ -65,7 +65,16 @@ class Features:
         files = np.array([[str(self._file(n, first)) for first in starts] for n in self.arrays])
         self.on_disk = (np.array(starts) < kept) & np.vectorize(os.path.isfile)(files).all(0)
         self._files = dict(zip(self.arrays, map(tf.constant, files), strict=True))
-        self._readers = {name: at_once(partial(self._stored, name)) for name in self.arrays}
+
+    def _read(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Outside `fit`, where plain reads are several times as fast as tf.data's."""
+        spec, (chunks, numbers) = self.arrays[name], np.divmod(rows, self.chunk)
+        values = np.empty((len(rows), *spec.shape), spec.dtype.name)
+        for chunk in np.unique(chunks).tolist():
+            file, own = self._file(name, chunk * self.chunk), np.flatnonzero(chunks == chunk)
+            if not tfrecord.read_into(file, numbers[own].tolist(), (values[n] for n in own)):
+                raise RunError(f"{file} is damaged; add --resume to compute it again.")
+        return values
 
     def _stored(self, name: str, rows: Any) -> tf.data.Dataset:
         spec, length = self.arrays[name], self.sizes[name] + tfrecord.FRAME_BYTES
@@ -79,7 +88,7 @@ class Features:
         """These arrays of these rows."""
         stored = self.on_disk[rows // self.chunk]
         if stored.all():
-            return [np.asarray(self._readers[name](rows)) for name in names]
+            return [self._read(name, rows) for name in names]
         computed = self.compute(rows[~stored])
         parts = [[computed[name] for name in names]]
         if stored.any():

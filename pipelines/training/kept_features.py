@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from .. import storage
-from ..backend import tf
 from ..console import say
 from ..data import cache
+from ..errors import RunError
 from .feature_cache import Features
 
 _KIND, _VERSION = "features", 1  # Raise it whenever the same views would give other features.
@@ -66,7 +66,7 @@ class KeptFeatures:
         missing = np.ones(len(rows), bool)
         for number in np.unique(sources[sources >= 0]):
             own = sources == number
-            with suppress(tf.errors.OpError):  # A damaged record.
+            with suppress(OSError, RunError):  # A damaged file.
                 values = self._sources[number][1].get(places[own], *arrays)
                 for name, each in zip(arrays, values, strict=True):
                     found[name][own] = each

@@ -39,3 +39,15 @@ def test_few_rows_give_what_their_products_give(monkeypatch):
         np.testing.assert_allclose(ours.logits(x), theirs.logits(x), 1e-3, 0.02)
     lengths = [np.linalg.norm(x @ each[0].sketch, axis=1) for each in (by_rows, by_products)]
     np.testing.assert_allclose(*lengths, rtol=0.2)  # Each is random by about 4%.
+
+
+def test_grades_learn_from_each_other():
+    random, step = np.random.default_rng(0), np.r_[np.full(9, 0.7), np.zeros(291)]
+    (seen, new) = (np.repeat(np.arange(4), counts) for counts in ([40, 6, 6, 40], 300))
+    rows, tests = (
+        each[:, None] * step + random.normal(size=(len(each), 300)) for each in (seen, new)
+    )
+    (found,) = discriminants(lambda: [Rows(rows, seen)], 4, 300, 1.0)
+    kernels, biases = found.forms()
+    plain, _, lined = np.moveaxis(np.tensordot(tests - found.mean, kernels, 1) + biases, -1, 0)
+    assert np.mean(lined.argmax(1) == new) > np.mean(plain.argmax(1) == new) + 0.03

@@ -176,9 +176,8 @@ class EvidenceTask(ClassifierTask):
 
         means, kernels = head.means.numpy(), head.kernels.numpy()
         for index, (*_, found) in enumerate(rung.linear):
-            forms, biases = (
-                stacked(each, gains[..., FORMS * index :][..., :FORMS]) for each in found.forms()
-            )
+            own = gains[..., FORMS * index : FORMS * (index + 1)]
+            forms, biases = (stacked(each, own) for each in found.forms())
             means[index], kernels[index], bias = found.mean, forms, bias + biases
         on_instances = gains[..., FORMS * len(rung.linear)] * np.ones(classes)
         on_novelty, kernels = gains[-1] if self.remembers else 0, self.contrast(kernels)
