@@ -37,6 +37,10 @@ def progress(
     return tqdm(items, label, total, leave=False, unit=unit, dynamic_ncols=True, **pace)
 
 
+def counted(number: int, noun: str, ending: str = "s") -> str:
+    return f"{number:,} {noun}{ending * (number != 1)}"
+
+
 def human_bytes(count: float) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 

@@ -21,12 +21,11 @@ from ..evaluation.charts import angle_figure
 from ..evaluation.classifier import figures_by, pooled, score, values_by, write_answers
 from ..evaluation.classifier_page import report
 from ..evaluation.report import Evaluation, results_text
-from ..inference.loading import asked_point
 from ..inference.predictor import Predictor
 from ..inference.retuned import retuned
 from ..runs.folder import RunFolder
 from ..runs.tensorboard import Board
-from ..settings import check_settings
+from ..settings import ClassSettings, check_settings
 from . import compare
 
 _OF_OWN_TEST = ("angles", "suspects", "earlier")  # In `metrics.json`.
@@ -63,9 +62,8 @@ def evaluate(
     views = check_settings({"views": views}).get("views")
     if angle_images is not None and angle_images < 1:
         raise UserError(f"--angle-images needs at least 1, but got {angle_images}.")
-    asked = asked_point(sensitivity=sensitivity, specificity=specificity, positive=positive)
-    if asked.positive and folder.config().data.multi_label:
-        raise UserError("With --multi-label each label is a positive of its own.")
+    given = {"sensitivity": sensitivity, "specificity": specificity, "positive": positive}
+    asked = ClassSettings(**check_settings(given))
     named = asked.positive and positive_named(asked.positive, folder.record()["data"]["classes"])
 
     manifest, folds = selection.manifest_for(folder, options, own), folder.fold_runs() * own

@@ -14,11 +14,11 @@ from ..exports import FORMATS
 from ..exports.converters import write_litert, write_onnx
 from ..exports.saved_model import write_saved_model, write_straightener
 from ..exports.servable import Servable
-from ..inference.loading import asked_point
+from ..inference.loading import point_flags
 from ..inference.retuned import retuned
 from ..inference.straightener import load_straightener
 from ..runs.folder import RunFolder
-from ..settings import check_settings
+from ..settings import ClassSettings, check_settings
 
 _CHECKED_IMAGES = 32
 
@@ -52,7 +52,7 @@ def export(
     """
     format, target = match_name(format, FORMATS, "format"), Path(out)
     views = check_settings({"views": views}).get("views")
-    asked = asked_point(sensitivity=sensitivity, specificity=specificity, positive=positive)
+    asked = ClassSettings(**point_flags(sensitivity, specificity, positive))
     folder, extra = RunFolder.finished_at(run), ["heatmap"] * heatmap
     if format != "savedmodel" and target.exists():
         raise UserError(f"{target} exists, and an export overwrites nothing; choose another --out.")

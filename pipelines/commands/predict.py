@@ -22,7 +22,7 @@ from ..data.manifest import (
 from ..errors import UserError
 from ..inference.engine import Engine
 from ..inference.groups import Groups
-from ..inference.loading import load_run
+from ..inference.loading import load_run, point_flags
 from ..inference.prediction import Prediction
 from ..inference.tables import as_outputs, table_header, table_row, table_rows, with_columns
 from ..settings import DataSettings, check_settings
@@ -63,8 +63,7 @@ def predict(
     if csv is not None:
         _check_table(Path(csv))
     views, tally = check_settings({"views": views}).get("views"), Tally()
-    point = check_settings({"sensitivity": sensitivity, "specificity": specificity})
-    point |= check_settings({"positive": positive}) if point else {}
+    point = point_flags(sensitivity, specificity, positive)
     if heatmaps is None:
         predictor = quickest_predictor(Path(run), files, views, **point)
     else:

@@ -1,4 +1,4 @@
-"""`recnn train --folds`, `--repeats` and `--protocol`: several runs, as a mean and a deviation."""
+"""`recnn train --folds`, `--repeats` and `--protocol`: several runs, and their mean."""
 
 import os
 from dataclasses import dataclass

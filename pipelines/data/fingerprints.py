@@ -81,17 +81,21 @@ def seen_by(run: RunFolder, dataset: Dataset) -> np.ndarray:
 def places_in(run: RunFolder, dataset: Dataset, *splits: str) -> np.ndarray:
     """For each image, the row of `split.csv` that it is a copy of, within these splits, or -1.
 
-    Of several, it is the one with its path if there is one.
+    Of several, it is the one with its path, or else with its pixels, or else one that was no test.
     """
     rows = run.rows()
-    used = np.flatnonzero([row["split"] in splits for row in rows])
-    theirs = _of_run(run, dataset.records.spec, used)
+    used = [n for n, row in enumerate(rows) if row["split"] in splits]
+    used.sort(key=lambda n: rows[n]["split"] != "test")
+    theirs = _of_run(run, dataset.records.spec, np.array(used, int))
     both = [np.concatenate(pair) for pair in zip(theirs, _described(dataset), strict=True)]
-    labels = [*(rows[index]["label"] for index in used), *[None] * len(dataset.samples)]
+    labels = [*(rows[n]["label"] for n in used), *[None] * len(dataset.samples)]
+    paths = [*(rows[n]["path"] for n in used), *(sample.path for sample in dataset.samples)]
     copies = as_copies(find_families(*both), labels).tolist()
-    by_copy = dict(zip(copies, used, strict=False))
-    by_path = {
-        (copy, rows[index]["path"]): index for copy, index in zip(copies, used, strict=False)
-    }
-    own = zip(copies[len(used) :], dataset.samples, strict=True)
-    return np.array([by_path.get((copy, s.path), by_copy.get(copy, -1)) for copy, s in own], int)
+    keys = [
+        [(copy, own) for own in (*marks, None)]
+        for copy, *marks in zip(copies, paths, both[0].tolist(), strict=True)
+    ]
+    places = {key: n for n, own in zip(used, keys, strict=False) for key in own}
+    return np.array(
+        [next((places[k] for k in own if k in places), -1) for own in keys[len(used) :]]
+    )

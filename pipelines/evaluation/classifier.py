@@ -72,10 +72,14 @@ def pooled(first: Predictor, dataset: Dataset, tables: Sequence[Path]) -> Scored
     if lost := [sample.path for sample in dataset.samples if sample.path not in answers]:
         raise UserError(f"No fold has tested {lost[0]}; the images have changed since they began.")
     rows = [answers[sample.path] for sample in dataset.samples]
-    columns = {r["path"]: {"fold": r["fold"], **dataset.columns.get(r["path"], {})} for r in rows}
+    columns = {row["path"]: {"fold": row["fold"]} for row in rows}
+    for path, own in columns.items():
+        own |= {
+            "table:" * (n == "fold") + n: cell for n, cell in dataset.columns.get(path, {}).items()
+        }
     outputs = as_outputs(rows, first.classes, first.engine.multi_label)
-    own = np.array([row["fold"] == "1" for row in rows])
-    return Scored(first, replace(dataset, columns=columns), outputs, own)
+    firsts = np.array([row["fold"] == "1" for row in rows])
+    return Scored(first, replace(dataset, columns=columns), outputs, firsts)
 
 
 def write_answers(scored: Scored, folder: Path) -> dict[str, Any]:

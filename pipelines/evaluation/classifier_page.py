@@ -53,7 +53,7 @@ def report(scored: Scored, run: RunFolder, results: dict[str, Any], folder: Path
         classes=scored.predictor.classes,
         learning=charts.learning_charts(results["history"]),
         tuning=charts.learning_charts(results.get("tuning_history", [])),
-        normal=engine.normal,
+        flags=f"not {engine.normal}" if engine.normal else engine.positive,
         ranking=charts.ranking_charts(scored.labels, scored.outputs["probabilities"], test),
         polar=charts.polar_chart(results["angles"]),
         changes=CHANGES,

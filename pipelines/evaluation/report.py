@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import storage
-from ..console import table
+from ..console import counted, table
 from ..pages import render
 
 # The name and the format of each main figure.
@@ -100,7 +100,7 @@ def results_text(results: dict[str, Any]) -> str:
     if by := results.get("by"):
         parts.append(_figures_by(by["column"], by["values"]))
     if suspects := results.get("suspects"):
-        parts.append(f"{suspects:,} labels are probably wrong; see suspects.csv and the report.")
+        parts.append(f"The model doubts {counted(suspects, 'label')}; see suspects.csv.")
     if earlier := results.get("earlier"):
         parts.append(comparison_line(earlier))
     return "\n\n".join(parts)

@@ -12,9 +12,14 @@ from .engine import OnnxEngine
 from .predictor import Predictor
 
 
-def asked_point(**given: Any) -> ClassSettings:
-    """From a caller's `sensitivity`, `specificity` and `positive`."""
-    return ClassSettings(**check_settings(given))
+def point_flags(sensitivity: Any, specificity: Any, positive: Any) -> dict[str, Any]:
+    """Those that were given, checked, for a command in which `positive` has no other use."""
+    given = check_settings(
+        {"sensitivity": sensitivity, "specificity": specificity, "positive": positive}
+    )
+    if given.keys() == {"positive"}:
+        raise UserError("Here --positive needs --sensitivity or --specificity.")
+    return given
 
 
 def load_run(
@@ -33,7 +38,7 @@ def load_run(
         positive: the class or classes that those are about, if training named none or others.
     """
     given = Path(path)
-    asked = asked_point(sensitivity=sensitivity, specificity=specificity, positive=positive)
+    asked = ClassSettings(**point_flags(sensitivity, specificity, positive))
     point, suffix = asked.point(None), given.suffix.lower()
     if suffix in (".onnx", ".keras") and not given.is_file():
         raise UserError(f"There is no model at {given}.")

@@ -28,6 +28,8 @@ def set_point(decision: Decision, held: HeldOut, figure: str, wanted: float) -> 
 def retuned(run: RunFolder, asked: ClassSettings) -> KerasEngine:
     """The run's model, at the point that is `asked` for, which is then its `operating_point`."""
     model = (engine := KerasEngine.load(run.model_file)).model
+    if asked.positive and engine.multi_label:
+        raise UserError("With --multi-label each label is a positive of its own.")
     if not (point := asked.point(None)):
         return engine
     if asked.positive:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import storage
-from ..console import say
+from ..console import counted, say
 from ..data.classes import choose_spec, read_classes, some_pictures
 from ..data.dataset import Dataset, duplicate_notes, open_dataset, size_note
 from ..data.fingerprints import began_with, key_of, places_in, save_fingerprints
@@ -99,13 +99,13 @@ def _earlier_splits(dataset: Dataset, path: str) -> list[str]:
             f"None of these images is one of {run.name}'s; --from needs the earlier images and "
             "the new ones together."
         )
-    changes = {
-        "new images": len(places) - len(old),
-        "changed labels": sum(sample.label != row["label"] for sample, row in old),
-        "images gone": len(set(by_path.values()) - set(places)),
-        "new classes": len({*dataset.classes} - {*run.record()["data"]["classes"]}),
-    }
-    counts = ", ".join(f"{count:,} {what}" for what, count in changes.items() if count)
+    changes = (
+        (len(places) - len(old), "new image", "s"),
+        (len(set(by_path.values()) - set(places)), "removed image", "s"),
+        (sum(sample.label != row["label"] for sample, row in old), "changed label", "s"),
+        (len({*dataset.classes} - {*run.record()["data"]["classes"]}), "new class", "es"),
+    )
+    counts = ", ".join(counted(*change) for change in changes if change[0])
     dataset.notes.append(f"Since {run.name}: {counts or 'no change'}.")
     return [rows[n]["split"] if n >= 0 else "" for n in places]
 
@@ -143,7 +143,7 @@ def _record(
     dataset.notes += duplicate_notes(duplicates)
     if counts[DUPLICATE]:
         dataset.notes.append(
-            f"{counts[DUPLICATE]:,} images are left out, as they are tied to another split."
+            f"Left out for a tie to another split: {counted(counts[DUPLICATE], 'image')}."
         )
     if dataset.problems:
         dataset.notes.append(

@@ -31,7 +31,7 @@ def cells(join, lists=LISTS):
 PLAIN = [[name.partition(",")[0] for name in own] for own in LISTS]
 NAMES = ["cut, deep", "dent", "rust"]
 TABLES = [
-    *((cells(mark.join), LISTS) for mark in (";", "|", " ; ")),
+    *((cells(mark.join), LISTS) for mark in (";", "|", " ; ", "\n")),
     *((cells(mark.join, PLAIN), PLAIN) for mark in (",", ", ", " ", " + ")),
     (cells(str, PLAIN), PLAIN),
     (
@@ -57,6 +57,13 @@ def test_every_form_of_table_gives_the_same_labels_and_none_is_taken_for_single(
         assert [sample.labels for sample in manifest.samples] == expected and not manifest.problems
     with pytest.raises(UserError, match=r"--multi-label|'none' may be"):
         read_source(DataSettings(dataset=str(table)))
+
+
+def test_a_finding_with_a_bad_cell_is_not_dropped(tmp_path):
+    rows = [(n, n % 2, 1, "yes" if n else "?") for n in range(8)]
+    storage.write_csv(table := tmp_path / "labels.csv", [("id", *NAMES), *rows])
+    with pytest.raises(UserError, match=r"'rust' has '\?'"):
+        read_source(DataSettings(dataset=str(table), multi_label=True))
 
 
 def test_folders_give_no_lists(shapes):

@@ -72,7 +72,7 @@ def test_an_update_keeps_the_test_takes_the_features_and_doubts_a_label(
 ):
     updated = train(grown[0], from_run=run, out=tmp_path / "run", lean=True)
     assert "The features of 80 of" in (said := capsys.readouterr().err)
-    assert "20 new images, 1 changed labels, 1 new classes" in said
+    assert "20 new images, 1 changed label, 1 new class." in said
 
     def splits(of):
         return {row["path"].rpartition("/")[2]: row["split"] for row in of.rows()}

@@ -29,6 +29,7 @@ _HEADERS = {
         r"category|diagnosis|target|grade|dx|level|status|condition|outcome|landcover|classid",
     ),
 }
+_LISTS = re.compile(r"(labels|findings?|tags)$")  # A header, where images have several labels.
 # A header with one of these words may name something that ties images together.
 _TYING_WORD = re.compile(
     r"u?u?id|guid|key|hash|no|nr|num|number|serial|barcode|batch|lot|session|video|source|k?fold"
@@ -62,6 +63,15 @@ def _truths(values: Sequence[str]) -> list[bool] | None:
     """A column of yes and no, where an empty cell is a no."""
     meanings = {value: TRUTHS.get(label_key(value or "0")) for value in set(values)}
     return None if None in meanings.values() else [bool(meanings[value]) for value in values]
+
+
+def _not_truths(values: Sequence[str]) -> list[str]:
+    others = {value for value in set(values) if label_key(value or "0") not in TRUTHS}
+    return [value for value in values if value in others]
+
+
+def _mostly_truths(values: Sequence[str]) -> bool:
+    return 4 * len(_not_truths(values)) <= sum(map(bool, values)) and any(values)
 
 
 class Columns:
@@ -142,8 +152,15 @@ class Columns:
             found = [i for i in free if self._holds_splits(i)]
         if role == "label" and not has_labels:
             ticks = [i for i in free if _truths(self._cells[i]) is not None]
+            if self._multi_label:  # A finding with one bad cell must be reported, not dropped.
+                ticks = [i for i in free if _mostly_truths(self._cells[i])]
+                found = found or [
+                    i for i in free if _LISTS.search(_plain(self._header[i])) and i not in ticks
+                ]
             is_sure = any(re.fullmatch(_HEADERS[role][0], _plain(self._header[i])) for i in found)
-            if len(ticks) > 1 and not is_sure:
+            if len(ticks) > 1 and self._multi_label and not found:
+                return ticks
+            if len(ticks) > 1 and not (is_sure or self._multi_label):
                 sums = Counter(
                     map(sum, zip(*(_truths(self._cells[i]) or [] for i in ticks), strict=True))
                 )
@@ -154,8 +171,6 @@ class Columns:
                             f"It is unclear what gives the labels in {self._name}; pass "
                             f"--label-column {self._names(found[:1])}, or {both!r}."
                         )
-                    return ticks
-                if not found and self._multi_label:
                     return ticks
                 if max(sums) > 1 and not found:
                     raise self._several(ticks)
@@ -180,9 +195,13 @@ class Columns:
 
     def _ticked(self, columns: list[int]) -> list[str]:
         """The headers of the columns that each row has a yes in."""
+        for column in columns:
+            if others := _not_truths(self._cells[column]):
+                raise UserError(
+                    f"As labels, the columns {self._names(columns)} need only 0 and 1, but "
+                    f"{self._names([column])} has {others[0]!r}."
+                )
         ticks = [_truths(self._cells[i]) for i in columns]
-        if None in ticks:
-            raise UserError(f"As labels, the columns {self._names(columns)} need only 0 and 1.")
         rows = [
             [self._header[i] for i, yes in zip(columns, row, strict=True) if yes]
             for row in zip(*filter(None, ticks), strict=True)

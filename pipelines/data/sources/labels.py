@@ -92,7 +92,7 @@ class LabelLists:
 
     def __init__(self, cells: Iterable[str], names: tuple[str, ...] | None) -> None:
         cells, self._marks = list(cells), ""
-        for mark in ";|,+& ":
+        for mark in ";|\n,+& ":
             if self._separates(mark, {part for cell in set(cells) for part in self._parts(cell)}):
                 self._marks += mark
         self._classes = Classes((part for cell in cells for part in self._parts(cell)), names)
@@ -103,7 +103,7 @@ class LabelLists:
     def _separates(self, mark: str, names: set[str]) -> bool:
         """Most marks may as well be part of a name, so its pieces must also occur elsewhere."""
         pieces = [{piece.strip() for piece in name.split(mark)} for name in names]
-        if mark in ";|":
+        if mark in ";|\n":
             return any(mark in name for name in names)
         if self._marks:
             return any(len(each) > 1 and each <= names for each in pieces)
