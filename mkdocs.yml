@@ -1,16 +1,11 @@
 site_name: keras-recnn
-theme:
-  name: material
-  font: false
-  features: [navigation.sections, content.code.copy]
-  palette:
-    - { media: "(prefers-color-scheme: light)", scheme: default }
-    - { media: "(prefers-color-scheme: dark)", scheme: slate }
+theme: { name: readthedocs, highlightjs: false, navigation_depth: 2 }
+extra_css: [site.css]
 use_directory_urls: false
 exclude_docs: "*.py"
 hooks: [docs/hooks.py]
 validation: { omitted_files: warn, anchors: warn, unrecognized_links: warn }
-markdown_extensions: [tables, pymdownx.superfences, { toc: { permalink: true, toc_depth: 3 } }]
+markdown_extensions: [{ toc: { permalink: true } }]
 plugins:
   - search
   - mkdocstrings:
@@ -25,6 +20,7 @@ plugins:
             show_bases: false
             merge_init_into_class: true
             separate_signature: true
+            line_length: 88
             docstring_section_style: list
             members: false
             docstring_options: { warnings: false }

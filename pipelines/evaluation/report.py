@@ -13,7 +13,7 @@ _OF_CLASSIFIERS = {
     "accuracy": ("Accuracy{of_labels}", "{:.1%}"),
     "balanced_accuracy": ("Balanced accuracy", "{:.1%}"),
     "sensitivity": ("Sensitivity (positive: {positive_class})", "{:.1%}"),
-    "specificity": ("Specificity (positive: {positive_class})", "{:.1%}"),
+    "specificity": ("Specificity", "{:.1%}"),
     "positive_auc": ("AUC, positive against the rest", "{:.4f}"),
     "weighted_kappa": ("Weighted kappa", "{:.3f}"),
     "mean_f1": ("F1, mean of classes", "{:.3f}"),
@@ -46,6 +46,7 @@ def headline(test: dict[str, Any]) -> list[tuple[str, str, str]]:
     words = test | {
         "of_classes": ", mean of classes" * (len(test.get("per_class", ())) > 2 - multi)
     }
+    words["positive_class"] = test.get("positive_class", "").replace(",", ", ")
     words["of_labels"] = ", all labels right" * multi
     return [
         (

@@ -31,7 +31,8 @@ def commands(text):
 def follow(page, marks):
     """Runs the blocks that have one of these marks."""
     names, blocks = {}, BLOCK.findall((ROOT / "docs" / f"{page}.md").read_text())
-    assert (chosen := [block[1:] for block in blocks if block[0] in marks])
+    chosen = [block[1:] for block in blocks if block[0] in marks]
+    assert chosen
     for language, text in chosen:
         if language == "python":
             exec(text, names)
@@ -95,7 +96,8 @@ def test_onnx_runtime_alone_gives_the_runs_answer_at_every_quarter_turn(after_tu
     checks = """
 import importlib.util
 assert not any(map(importlib.util.find_spec, ["tensorflow", "keras_recnn", "recnn_pipelines"]))
-turns = [session.run(["probabilities", "heatmap"], {"images": np.rot90(images, k, (1, 2))}) for k in range(4)]
+names = ["probabilities", "heatmap"]
+turns = [session.run(names, {"images": np.rot90(images, k, (1, 2))}) for k in range(4)]
 for k, (probabilities, heat) in enumerate(turns):
     assert np.array_equal(probabilities, turns[0][0])
     assert np.allclose(heat, np.rot90(turns[0][1], k, (1, 2)), atol=1e-4) and heat.std() > 0
