@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from recnn_pipelines.cli.parser import GROUPS
 from recnn_pipelines.settings import ClassifierConfig, flag
 
 _MARK = "<!-- settings -->"
@@ -9,7 +10,7 @@ _MARK = "<!-- settings -->"
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
     lines = []
-    for group in ClassifierConfig.groups().values():
+    for group in map(ClassifierConfig.groups().__getitem__, GROUPS):
         lines += [f"\n## {group.TITLE.capitalize()}\n", "| Flag | Meaning |", "| --- | --- |"]
         for name, field in group.flags().items():
             choices = ", ".join(f"`{each}`" for each in field.metadata.get("choices", ()))

@@ -124,7 +124,8 @@ class CanonicalPose(Layer):
             lambda: ops.argmax(tied, 1),
         )
         chosen = ops.cast(ops.one_hot(best, len(warps)), "float32")[..., None]
-        return ops.take(warps, best, axis=0), ops.sum(chosen * ops.cast(moved, "float32"), 1)
+        exact = ops.reshape(ops.take(warps, best, axis=0), (-1, 2, 2))  # LiteRT needs the shape.
+        return exact, ops.sum(chosen * ops.cast(moved, "float32"), 1)
 
     def _remaining_turn(self, images: Tensor, centroid: Tensor) -> Tensor:
         # The half keeps a centroid of zero pointing right.

@@ -27,7 +27,7 @@ from ..settings.fields import kind_of
 Command = Callable[..., argparse.ArgumentParser]
 
 # The groups of a classifier's settings, in the order of `--help`.
-_GROUPS = ("data", "model", "rotation", "classes", "split", "folds", "fit", "ablation")
+GROUPS = ("data", "model", "rotation", "classes", "split", "folds", "fit", "ablation")
 _ANSWERING = ("views", "positive", "sensitivity", "specificity")  # They need no training.
 
 
@@ -72,7 +72,7 @@ def _add_settings(
 
 def _add_training(parser: argparse.ArgumentParser) -> None:
     groups = ClassifierConfig.groups()
-    for name in _GROUPS:
+    for name in GROUPS:
         section = parser.add_argument_group(groups[name].TITLE)
         if name == "folds":
             section.add_argument(

@@ -137,9 +137,7 @@ def duplicate_notes(sets: list[list[Sample]]) -> list[str]:
     notes = [f"{sum(map(len, sets)):,} images have copies in the set, which are kept in one split."]
     if mixed := [copies for copies in sets if len({sample.label for sample in copies}) > 1]:
         shown = [" = ".join(sample.path for sample in copies[:3]) for copies in mixed]
-        notes.append(
-            f"{len(mixed):,} sets of duplicates have different labels: {listing(shown, 2)}."
-        )
+        notes.append(f"Some duplicates have different labels: {listing(shown, 2)}.")
     return notes
 
 

@@ -25,7 +25,7 @@ def heat_on_picture(heat: Any, warps: Any, placements: Any, disc: bool) -> Any:
 
     def weights(axis: int, cells: int) -> Any:
         """Bilinear, [batch · views, places, cells]. A warp's transpose leads into its view."""
-        along = tf.reduce_sum(warps[..., axis, None] * places, 2)
+        along = tf.reduce_sum(warps[:, :, :, axis : axis + 1] * places, 2)
         at = tf.clip_by_value(cells * (along + 0.5) - 0.5, 0, cells - 1)
         return tf.nn.relu(
             1 - tf.abs(tf.reshape(at, (-1, SIDE**2, 1)) - np.arange(cells, dtype="f"))

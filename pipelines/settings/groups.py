@@ -206,8 +206,8 @@ class FitSettings(Group):
         "of training; the saved model is always float32",
         choices=("auto", "float32", "mixed_bfloat16", "mixed_float16"),
     )
-    cached_views: int = setting(6, "views of each image for a frozen trunk", least=1, most=64)
-    cache_gb: float = setting(20.0, "most disk for a frozen trunk's features", "GB", least=0)
+    cached_views: int = setting(6, "views of each image for a frozen backbone", least=1, most=64)
+    cache_gb: float = setting(20.0, "most disk for a frozen backbone's features", "GB", least=0)
     seed: int = setting(0, "fixes the split and the training", least=0, most=2**31 - 1)
 
 
@@ -227,7 +227,7 @@ class AblationSettings(Group):
         "classwise", "Eq. 15, or plain cross-entropy", choices=("classwise", "plain")
     )
     init_deviation: float | None = setting(None, "start the head at random, so wide", above=0)
-    ti_pooling: int = setting(1, "max-pool the trunk over this many turns", least=1, most=36)
+    ti_pooling: int = setting(1, "max-pool the backbone over this many turns", least=1, most=36)
 
 
 @dataclass(frozen=True, kw_only=True)

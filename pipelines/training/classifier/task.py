@@ -45,7 +45,7 @@ def fusion_objective(
 ) -> tuple[Any, dict[str, Any]]:
     """The loss, and each example's `FIGURES`."""
     answers = logits[:, 0] > 0 if fusion.multi_label else tf.argmax(logits[:, 0], 1)[:, None]
-    right = tf.cast(answers, tf.int32) == tf.reshape(labels, tf.shape(answers))
+    right = tf.equal(tf.cast(answers, tf.int32), tf.reshape(labels, (-1, answers.shape[1])))
     figures = (
         tf.reduce_mean(tf.cast(right, tf.float32), 1),
         weights * fusion.classification_term(labels, logits[:, 0]),
