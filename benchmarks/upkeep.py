@@ -24,8 +24,8 @@ def write_table(file: Path, labels: dict[Path, str]) -> Path:
     return file
 
 
-def scenes(options: argparse.Namespace) -> dict[Path, str]:
-    return {file: file.parent.name for file in sorted(options.data.absolute().glob("ucmerced/*/*"))}
+def scenes(options: argparse.Namespace, name: str = "ucmerced") -> dict[Path, str]:
+    return {file: file.parent.name for file in sorted(options.data.absolute().glob(f"{name}/*/*"))}
 
 
 def accuracy(run: Path) -> str:
@@ -33,13 +33,18 @@ def accuracy(run: Path) -> str:
 
 
 def update(options: argparse.Namespace) -> None:
-    work, labels = harness.fresh(options.work / "update"), scenes(options)
-    fewer = {file: label for n, (file, label) in enumerate(labels.items()) if n % 11}
-    rows = [("UC Merced", "images", "seconds", "test accuracy")]
-    for name, own, more in (("first", fewer, ()), ("update", labels, ("--from", work / "first"))):
-        data = ("--dataset", write_table(work / f"{name}.csv", own), "--out", work / name)
-        cost = harness.recnn("train", *data, *more, cache=work / "cache")
-        rows.append((name, f"{len(own):,}", f"{cost.seconds:.0f}", accuracy(work / name)))
+    rows = [("set", "run", "images", "seconds", "test accuracy")]
+    for data_name in ("ucmerced", "AID"):
+        work, labels = harness.fresh(options.work / "update"), scenes(options, data_name)
+        fewer = {file: label for n, (file, label) in enumerate(labels.items()) if n % 11}
+        for name, own, more in (
+            ("first", fewer, ()),
+            ("update", labels, ("--from", work / "first")),
+        ):
+            data = ("--dataset", write_table(work / f"{name}.csv", own), "--out", work / name)
+            cost = harness.recnn("train", *data, *more, cache=work / "cache")
+            figures = f"{len(own):,}", f"{cost.seconds:.0f}", accuracy(work / name)
+            rows.append((data_name, name, *figures))
     harness.publish(options, "update", harness.table(rows))
 
 

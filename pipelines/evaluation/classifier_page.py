@@ -20,7 +20,6 @@ from . import charts
 from .angles import CHANGES, quick_sweep, to_be_turned
 from .classifier import Scored
 from .report import comparison_line, side_by_side, write_report
-from .suspects import LIKELY
 
 _MISTAKES, _FLAGGED, _SUSPECTS, _MOST_IN_MATRIX = 12, 8, 8, 150
 _SMALL_SIDE, _LARGE_SIDE = 272, 544  # Of a picture: two pairs fill the page's width, or one.
@@ -63,7 +62,7 @@ def report(scored: Scored, run: RunFolder, results: dict[str, Any], folder: Path
         flagged=gallery.flagged(),
         mistakes=gallery.mistakes(),
         turns=gallery.turns(),
-        suspects=gallery.suspects(run) if results.get("suspects") else [],
+        suspects=gallery.suspects(run, results.get("suspects", 0)),
     )
     return results
 
@@ -145,13 +144,12 @@ class _Gallery:
         )
         return data_url(ImageOps.contain(picture, (self.side,) * 2))
 
-    def suspects(self, run: RunFolder) -> list[dict[str, str]]:
+    def suspects(self, run: RunFolder, count: int) -> list[dict[str, str]]:
         shown = []
-        for row in storage.read_csv(run.suspects_file)[:_SUSPECTS]:
+        for row in storage.read_csv(run.suspects_file)[: min(count, _SUSPECTS)] if count else []:
             with suppress(ImageError):  # It has gone since.
-                if float(row["probability_of_label"]) < LIKELY:
-                    picture = self._embedded(displayable(self.spec.open(row["path"], self.side)))
-                    shown.append(row | {"name": _short(row["path"]), "picture": picture})
+                picture = self._embedded(displayable(self.spec.open(row["path"], self.side)))
+                shown.append(row | {"name": _short(row["path"]), "picture": picture})
         return shown
 
     def turns(self) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from ..data.dataset import Dataset
 from ..inference.engine import names_of
 from ..runs.folder import RunFolder
 
-LIKELY = 0.1  # The probability of a given label below which it counts as probably wrong.
+# A label is probably wrong if it has less than the first probability, and another the second.
+_DOUBTED, _BELIEVED = 0.1, 0.5
 
 
 def write_suspects(
@@ -29,11 +30,19 @@ def write_suspects(
     else:
         better, rival = probabilities.argmax(1), probabilities.max(1)
         given = probabilities[np.arange(len(labels)), labels]
-    order = np.argsort(given / rival.clip(1e-30), kind="stable")[: np.count_nonzero(given < rival)]
+    wrong = (given < _DOUBTED) & (rival > _BELIEVED)
+    order = np.lexsort((given / rival.clip(1e-30), ~wrong))[: np.count_nonzero(given < rival)]
     rows = [
-        (samples[n].path, samples[n].label, name, float(f"{given[n]:.3g}"), samples[n].split)
+        (
+            samples[n].path,
+            samples[n].label,
+            name,
+            f"{given[n]:.3g}",
+            f"{rival[n]:.3g}",
+            samples[n].split,
+        )
         for n, name in zip(order, names_of(better[order], classes), strict=True)
     ]
-    header = ("path", "label", "suggestion", "probability_of_label", "split")
+    header = ("path", "label", "suggestion", "label_probability", "suggestion_probability", "split")
     storage.write_csv(run.suspects_file, [header, *rows])
-    return int((given[order] < LIKELY).sum())
+    return int(wrong.sum())

@@ -203,7 +203,7 @@ def test_rotated_digits_regenerated_and_original(tmp_path):
     for part in ("train_valid", "test"):
         np.savetxt(tmp_path / f"mnist_all_rotation_normalized_float_{part}.amat", rows)
     manifest = read(tmp_path, "mnist-rot-12k")
-    assert manifest.name == "mnist-rot-12k" and manifest.samples[5][1:] == ("5", "", "validation")
+    assert manifest.name == "mnist-rot-12k" and manifest.samples[5][1:4] == ("5", "", "validation")
     pixels = decode(read_bytes(manifest.samples[0].path)).pixels
     np.testing.assert_allclose(pixels.ravel(), rows[0, :-1] * 255, atol=0.51)
 

@@ -138,6 +138,7 @@ def test_features_past_the_disk_bound_are_recomputed(run, shapes, tmp_path, caps
 @pytest.mark.slow
 @pytest.mark.parametrize("settings", [{"recipe": "auto"}, {"recipe": "finetune", "head": "pool"}])
 def test_a_keras_application_trains_from_a_local_file(settings, shapes, tmp_path):
+    keras.utils.set_random_seed(0)
     stock = keras.applications.MobileNet(include_top=False, weights=None, input_shape=(64, 64, 3))
     stock.save_weights(file := tmp_path / "mobilenet.weights.h5")
     run = train(

@@ -13,23 +13,19 @@ from ...backend import tf
 from ...data.dataset import Dataset, ticks
 from ...errors import UserError
 from ...evaluation.charts import confusion_picture
-from ...evaluation.classifier import pooled, score, write_answers
-from ...evaluation.classifier_page import report
-from ...evaluation.earlier import beside_earlier
 from ...evaluation.metrics import summarise
-from ...evaluation.suspects import write_suspects
 from ...exports.saved_model import write_saved_model
 from ...exports.servable import Servable
 from ...inference.engine import Outputs
 from ...inference.keras_engine import KerasEngine, as_arrays
 from ...inference.operating import HeldOut
-from ...inference.predictor import Predictor
 from ...runs.folder import RunFolder
 from ...runs.tensorboard import Board
 from ...settings import ClassifierConfig, ClassSettings
 from ..trainer import Task, Trainer
 from .calibration import best_f1_thresholds, fit_stack, fit_temperature, set_threshold
 from .discriminant import Discriminant
+from .final_test import final_test, some_files
 from .orientation import check_orientation
 
 from keras_recnn import SemanticFusionLoss
@@ -241,36 +237,12 @@ class ClassifierTask(Task):
     def exporter(self) -> Callable[[], object]:
         if self.config.folds.lean:
             return super().exporter()
-        files = _some(self.dataset.split("test"), 4) or _some(self.validation, 4)
+        files = some_files(self.dataset.split("test"), 4) or some_files(self.validation, 4)
         servable = Servable.of_classifier(self.engine)
         return functools.partial(write_saved_model, servable, self.run.saved_model, files)
 
     def test(self, results: dict[str, Any], board: Board) -> dict[str, Any]:
-        predictor, run, unseen = Predictor(self.engine), self.run, [self.unseen]
-        if folds := run.fold_runs():
-            first = Predictor(KerasEngine.load(folds[0].model_file))
-            scored = pooled(first, self.dataset, [fold.predictions_file for fold in folds])
-            results, unseen = results | {"folds": len(folds)}, []
-        elif (tests := self.dataset.split("test")).samples:
-            scored = score(predictor, tests)
-        else:
-            return results | {"suspects": write_suspects(run, unseen, predictor.classes)}
-        unseen.append((scored.dataset, scored.outputs["probabilities"]))
-        results = results | write_answers(scored, run.path)
-        results["suspects"] = write_suspects(run, unseen, predictor.classes)
-        if earlier := self.config.model.from_run:
-            results |= beside_earlier(scored, RunFolder.finished_at(earlier))
-        if self.config.folds.lean:
-            return results
-        results = report(scored, run, results, run.path)
-        answers = predictor.stream(_some(self.validation, 8), keep_image=True)
-        board.pictures("validation", "attention", [answer.heatmap(192) for answer in answers])
-        if not self.multi_label:
-            matrix = confusion_picture(scored.labels, scored.outputs["index"], predictor.classes)
-            board.pictures("test", "confusion_matrix", [matrix])
-        board.scalars(".", {f"test/{name}": value for name, value in results["test"].items()})
-        board.graph(self.engine.graph())
-        return results
+        return final_test(self.engine, self.dataset, self.run, self.unseen, results, board)
 
 
 def image_weights(of_classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -283,11 +255,3 @@ def class_weights(settings: ClassSettings, labels: np.ndarray, classes: int) -> 
     if settings.class_weights == "none" or not counts.all() or labels.ndim == 2:
         return np.ones(classes, "float32")
     return (len(labels) / (classes * counts)).astype("float32")
-
-
-def _some(dataset: Dataset, count: int) -> list[str]:
-    """The files of a few evenly spaced samples."""
-    rows = np.unique(
-        np.linspace(0, len(dataset.samples) - 1, min(count, len(dataset.samples)), dtype=int)
-    )
-    return [dataset.samples[row].path for row in rows]
