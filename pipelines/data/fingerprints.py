@@ -73,29 +73,48 @@ def _of_run(run: RunFolder, spec: ImageSpec, used: np.ndarray) -> Described:
     return stored["facts"]["fingerprint"][used], sketches, np.ones(len(used))
 
 
+def _copies_of(run: RunFolder, used: list[int], dataset: Dataset) -> np.ndarray:
+    """For each image, one of these rows of `split.csv` that it is a copy of, or -1.
+
+    Of several, it is the one with its path, or else the last.
+    """
+    rows, theirs = run.rows(), _of_run(run, dataset.records.spec, np.array(used, int))
+    both = [np.concatenate(pair) for pair in zip(theirs, _described(dataset), strict=True)]
+    labels = [*(rows[n]["label"] for n in used), *[None] * len(dataset.samples)]
+    copies = as_copies(find_families(*both), labels).tolist()
+    return _matched(copies[: len(used)], used, rows, copies[len(used) :], dataset)
+
+
+def _matched(
+    theirs: list[int],
+    used: list[int],
+    rows: list[dict[str, str]],
+    ours: list[int],
+    dataset: Dataset,
+) -> np.ndarray:
+    by_key = dict(zip(theirs, used, strict=True))
+    by_path = {(key, rows[n]["path"]): n for key, n in zip(theirs, used, strict=True)}
+    own = zip(ours, dataset.samples, strict=True)
+    return np.array([by_path.get((key, s.path), by_key.get(key, -1)) for key, s in own], int)
+
+
 def seen_by(run: RunFolder, dataset: Dataset) -> np.ndarray:
     """Whether each image is a copy of one that the run was trained or validated on."""
-    return places_in(run, dataset, "train", "validation") >= 0
+    used = [n for n, row in enumerate(run.rows()) if row["split"] in ("train", "validation")]
+    return _copies_of(run, used, dataset) >= 0
 
 
 def places_in(run: RunFolder, dataset: Dataset, *splits: str) -> np.ndarray:
-    """For each image, the row of `split.csv` that it is a copy of, within these splits, or -1.
+    """For each image, its row of `split.csv` within these splits, or -1 if it is new.
 
-    Of several, it is the one with its path, or else with its pixels, or else one that was no test.
+    Most have the very same pixels. Only the rest are searched for changed copies, which takes long.
     """
     rows = run.rows()
     used = [n for n, row in enumerate(rows) if row["split"] in splits]
-    used.sort(key=lambda n: rows[n]["split"] != "test")
-    theirs = _of_run(run, dataset.records.spec, np.array(used, int))
-    both = [np.concatenate(pair) for pair in zip(theirs, _described(dataset), strict=True)]
-    labels = [*(rows[n]["label"] for n in used), *[None] * len(dataset.samples)]
-    paths = [*(rows[n]["path"] for n in used), *(sample.path for sample in dataset.samples)]
-    copies = as_copies(find_families(*both), labels).tolist()
-    keys = [
-        [(copy, own) for own in (*marks, None)]
-        for copy, *marks in zip(copies, paths, both[0].tolist(), strict=True)
-    ]
-    places = {key: n for n, own in zip(used, keys, strict=False) for key in own}
-    return np.array(
-        [next((places[k] for k in own if k in places), -1) for own in keys[len(used) :]]
-    )
+    used.sort(key=lambda n: rows[n]["split"] != "test")  # In doubt, an image was learnt from.
+    theirs = _of_run(run, dataset.records.spec, np.array(used, int))[0].tolist()
+    places = _matched(theirs, used, rows, dataset.info["fingerprint"].tolist(), dataset)
+    found, new = set(places.tolist()), np.flatnonzero(places < 0)
+    if len(new) and (lost := [n for n in used if n not in found]):
+        places[new] = _copies_of(run, lost, dataset.subset(new))
+    return places

@@ -8,6 +8,7 @@ import pytest
 from helpers import TINY, damage, shape, weights_of, write_shapes
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from recnn_pipelines import UserError, evaluate, load_run, storage, train
 from recnn_pipelines.data import cache
@@ -58,11 +59,13 @@ def test_a_runs_own_settings_give_its_configuration(given, shapes):
 
 @pytest.fixture(scope="module")
 def grown(run, shapes, tmp_path_factory):
-    """The run's images, moved, with some more, a new class and one label made wrong."""
+    """The run's images, moved, with some more, a new class, a wrong label and a resized one."""
     root = shutil.copytree(shapes, tmp_path_factory.mktemp("grown") / "shapes")
     write_shapes(root, {"ring": 5, "nothing": 15}, first_seed=300)
     name = run.rows("train")[0]["path"].rpartition("/")[2]
     next(root.glob(f"*/{name}")).rename(root / "ring" / name)
+    tested = next(root.glob(f"*/{run.rows('test')[0]['path'].rpartition('/')[2]}"))
+    Image.open(tested).resize((90, 90)).save(tested)
     return root, root / "ring" / name
 
 
