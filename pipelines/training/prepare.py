@@ -86,8 +86,8 @@ def open_classes(
 def _earlier_splits(dataset: Dataset, path: str) -> list[str]:
     """Each image's split in that run, by its content or else its path, or "" if it is new."""
     run = RunFolder.finished_at(path)
-    rows, places = run.rows(), places_in(run, dataset, *SPLITS).tolist()
-    by_path = {row["path"]: n for n, row in enumerate(rows) if row["split"] in SPLITS}
+    rows, places = run.rows(), places_in(run, dataset, *SPLITS, DUPLICATE).tolist()
+    by_path = {row["path"]: n for n, row in enumerate(rows)}
     # A file that has changed may be the same photo, edited. It stays out of the test, or in it.
     places = [
         by_path.get(s.path, -1) if n < 0 else n
@@ -107,7 +107,7 @@ def _earlier_splits(dataset: Dataset, path: str) -> list[str]:
     )
     counts = ", ".join(counted(*change) for change in changes if change[0])
     dataset.notes.append(f"Since {run.name}: {counts or 'no change'}.")
-    return [rows[n]["split"] if n >= 0 else "" for n in places]
+    return [rows[n]["split"] if n >= 0 and rows[n]["split"] in SPLITS else "" for n in places]
 
 
 def _open_photos(config: StraightenerConfig, run: RunFolder, meanwhile: Meanwhile) -> Dataset:
