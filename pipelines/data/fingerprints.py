@@ -111,7 +111,8 @@ def places_in(run: RunFolder, dataset: Dataset, *splits: str) -> np.ndarray:
     """
     rows = run.rows()
     used = [n for n, row in enumerate(rows) if row["split"] in splits]
-    used.sort(key=lambda n: rows[n]["split"] in ("train", "validation"))  # In doubt, an image was learnt from.
+    # The last match wins, so in doubt an image was learnt from.
+    used.sort(key=lambda n: rows[n]["split"] in ("train", "validation"))
     theirs = _of_run(run, dataset.records.spec, np.array(used, int))[0].tolist()
     places = _matched(theirs, used, rows, dataset.info["fingerprint"].tolist(), dataset)
     found, new = set(places.tolist()), np.flatnonzero(places < 0)
